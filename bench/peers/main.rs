@@ -1,0 +1,59 @@
+//! The cases of `tensorlift bench` beside cudarc, and those that need new processes or a large file.
+
+mod checkpoint;
+mod cudarc_peer;
+mod first_call;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Parser;
+use tensorlift::Device;
+use tensorlift_cli::{bench, output};
+
+#[derive(Parser)]
+struct Arguments {
+    /// Run only the cases whose name contains this text
+    #[arg(long, default_value = "")]
+    only: String,
+    /// The largest transfer, in MiB
+    #[arg(long, default_value_t = 1024)]
+    largest: usize,
+    /// Also load this safetensors file, and time small uploads meanwhile
+    #[arg(long)]
+    checkpoint: Option<PathBuf>,
+    /// Also time opening the device and a first upload, in this many new processes each
+    #[arg(long, default_value_t = 0)]
+    first_calls: usize,
+    /// Print JSON instead of text
+    #[arg(long)]
+    json: bool,
+    #[arg(long, hide = true)]
+    child: Option<first_call::Contender>,
+    /// `cargo bench` passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    if let Some(contender) = arguments.child {
+        return first_call::run_child(contender);
+    }
+    // A context in this process would keep the GPU warm for the children.
+    let first_call = (arguments.first_calls > 0)
+        .then(|| first_call::measure(arguments.first_calls))
+        .transpose()?;
+    let device = Device::open("cuda:0")?;
+    let plan = bench::Plan {
+        only: arguments.only,
+        largest: arguments.largest << 20,
+        peer: Some(cudarc_peer::Cudarc::boxed),
+    };
+    let mut report = bench::run(&device, plan)?;
+    report.rows.extend(first_call);
+    if let Some(path) = arguments.checkpoint {
+        report.rows.push(checkpoint::measure(&device, &path, &report.rows)?);
+    }
+    output::print(&report, arguments.json)
+}

@@ -1,0 +1,37 @@
+//! `tensorlift bench`
+
+mod cases;
+mod cpu;
+mod cuda;
+mod peer;
+mod report;
+mod timing;
+
+use anyhow::{Result, ensure};
+use cases::Bench;
+pub use cases::random_bytes;
+use peer::Limit;
+pub use peer::Peer;
+pub use report::{Report, Row};
+use tensorlift::Device;
+pub use timing::{median, p99_while};
+
+/// Makes a peer for a device, with this many bytes of device memory.
+pub type MakePeer = fn(&Device, usize) -> Result<Box<dyn Peer>>;
+
+/// What to measure.
+pub struct Plan {
+    /// Only cases whose name contains this are run.
+    pub only: String,
+    /// The largest transfer, in bytes.
+    pub largest: usize,
+    /// What to compare with, instead of the plain driver calls.
+    pub peer: Option<MakePeer>,
+}
+
+/// Runs the plan's cases.
+pub fn run(device: &Device, plan: Plan) -> Result<Report> {
+    let report = Bench::new(device, &plan)?.run_all()?;
+    ensure!(!report.rows.is_empty(), "no case's name contains {:?}", plan.only);
+    Ok(report)
+}

@@ -1,0 +1,117 @@
+//! `tensorlift devices`
+
+use std::fmt;
+
+use indicatif::HumanBytes;
+use serde::Serialize;
+use tensorlift::{Device, DeviceInfo};
+
+use crate::output::{or_dash, table};
+
+/// The devices, and the reasons why back ends have none.
+#[derive(Serialize)]
+#[serde(transparent)]
+pub struct Survey {
+    devices: Vec<Row>,
+    #[serde(skip)]
+    absent: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    id: String,
+    name: String,
+    kind: String,
+    driver_version: Option<String>,
+    total_memory: usize,
+    free_memory: Option<usize>,
+    percent_used: Option<f64>,
+    compute_units: Option<u32>,
+    compute_capability: Option<String>,
+    max_threads_per_block: Option<u32>,
+    max_block_size: Option<[u32; 3]>,
+    max_grid_size: Option<[u32; 3]>,
+    shared_memory_per_block: Option<usize>,
+    warp_size: Option<u32>,
+    supports_f64: Option<bool>,
+    supports_f16: Option<bool>,
+    has_tensor_cores: Option<bool>,
+    /// Why it cannot be used, if it cannot.
+    error: Option<String>,
+}
+
+/// Opens each device to ask for its free memory.
+pub fn survey() -> Survey {
+    let mut survey = Survey { devices: Vec::new(), absent: Vec::new() };
+    for backend in tensorlift::backends() {
+        match backend.devices {
+            Ok(devices) => survey.devices.extend(devices.into_iter().map(Row::new)),
+            Err(error) => survey.absent.push(error.kind().to_string()),
+        }
+    }
+    survey
+}
+
+impl Row {
+    fn new(info: DeviceInfo) -> Self {
+        let id = info.id.to_string();
+        let memory = Device::open(&id).and_then(|device| device.memory());
+        Self {
+            id,
+            name: info.name,
+            kind: info.kind.to_string(),
+            driver_version: info.driver_version,
+            total_memory: info.total_memory,
+            free_memory: memory.as_ref().ok().and_then(|memory| memory.free),
+            percent_used: memory.as_ref().ok().and_then(|memory| memory.percent_used()),
+            compute_units: info.compute_units,
+            compute_capability: info
+                .compute_capability
+                .map(|(major, minor)| format!("{major}.{minor}")),
+            max_threads_per_block: info.max_threads_per_block,
+            max_block_size: info.max_block_size,
+            max_grid_size: info.max_grid_size,
+            shared_memory_per_block: info.shared_memory_per_block,
+            warp_size: info.warp_size,
+            supports_f64: info.supports_f64,
+            supports_f16: info.supports_f16,
+            has_tensor_cores: info.has_tensor_cores,
+            error: memory.err().map(|error| error.to_string()),
+        }
+    }
+
+    fn cells(&self) -> Vec<String> {
+        let features = [
+            ("f64", self.supports_f64),
+            ("f16", self.supports_f16),
+            ("tensor cores", self.has_tensor_cores),
+        ];
+        let features: Vec<_> = features
+            .into_iter()
+            .filter(|&(_, has)| has == Some(true))
+            .map(|(name, _)| name)
+            .collect();
+        vec![
+            self.id.clone(),
+            self.name.clone(),
+            self.kind.clone(),
+            or_dash(self.driver_version.as_ref()),
+            features.join(", "),
+            or_dash(self.compute_capability.as_ref()),
+            or_dash(self.compute_units),
+            HumanBytes(self.total_memory as u64).to_string(),
+            or_dash(self.percent_used.map(|percent| format!("{percent:.0}%"))),
+        ]
+    }
+}
+
+impl fmt::Display for Survey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let header =
+            ["id", "name", "kind", "driver", "supports", "capability", "units", "memory", "used"];
+        f.write_str(&table(&header, 5, self.devices.iter().map(Row::cells)))?;
+        let mut notes =
+            self.devices.iter().filter_map(|row| row.error.as_ref()).chain(&self.absent);
+        notes.try_for_each(|note| write!(f, "\n\n{note}"))
+    }
+}

@@ -1,0 +1,67 @@
+//! Threads for work that may block: waiting on a driver, pinning, freeing.
+//!
+//! A chore may wait on a stalled stream for any length of time, so the pool has no upper size:
+//! a chore never queues behind another. Threads exit after a second without work.
+
+use std::{collections::VecDeque, thread, time::Duration};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+
+struct Pool {
+    chores: VecDeque<Box<dyn FnOnce() + Send>>,
+    idle: usize,
+}
+
+static POOL: Mutex<Pool> = Mutex::new(Pool { chores: VecDeque::new(), idle: 0 });
+static POSTED: Condvar = Condvar::new();
+
+/// Runs `chore` on a background thread.
+pub fn spawn(chore: impl FnOnce() + Send + 'static) {
+    let mut pool = POOL.lock();
+    pool.chores.push_back(Box::new(chore));
+    if pool.idle >= pool.chores.len() {
+        POSTED.notify_one();
+        return;
+    }
+    drop(pool);
+    // At the system's thread limit, go on until a thread starts or a busy one takes the chore.
+    while thread::Builder::new().name("tensorlift-chore".into()).spawn(serve).is_err()
+        && !POOL.lock().chores.is_empty()
+    {
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn serve() {
+    let mut pool = POOL.lock();
+    loop {
+        while let Some(chore) = pool.chores.pop_front() {
+            MutexGuard::unlocked(&mut pool, chore);
+        }
+        pool.idle += 1;
+        let timed_out = POSTED.wait_for(&mut pool, KEEP_ALIVE).timed_out();
+        pool.idle -= 1;
+        if timed_out && pool.chores.is_empty() {
+            return;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Barrier};
+
+    #[test]
+    fn blocked_chores_do_not_hold_up_later_ones() {
+        let all = Arc::new(Barrier::new(41));
+        let (sender, passed) = std::sync::mpsc::channel();
+        for _ in 0..40 {
+            let (all, sender) = (all.clone(), sender.clone());
+            super::spawn(move || sender.send(all.wait()).unwrap());
+        }
+        all.wait();
+        assert_eq!(passed.iter().take(40).count(), 40);
+    }
+}

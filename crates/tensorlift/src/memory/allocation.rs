@@ -1,0 +1,201 @@
+//! A block of a pool while it is in use, and ranges of it.
+
+use std::{ops::Range, ptr::NonNull, sync::Arc};
+
+use parking_lot::{Mutex, MutexGuard};
+use tensorlift_core::{ErrorKind, Origin, Result};
+use tensorlift_hal::{Location, MemoryKind};
+
+use super::pool::Block;
+use crate::{
+    Device,
+    order::{Marks, Scheduler, Usage},
+};
+
+/// The bytes that `len` elements take.
+pub(crate) fn byte_size<T>(len: usize, origin: Origin) -> Result<usize> {
+    let element_size = size_of::<T>();
+    len.checked_mul(element_size)
+        .filter(|&bytes| isize::try_from(bytes).is_ok())
+        .ok_or_else(|| origin.error(ErrorKind::SizeOverflow { len, element_size }))
+}
+
+/// Goes back to its pool when dropped, with the work that may still touch it.
+pub(crate) struct Allocation {
+    device: Device,
+    kind: MemoryKind,
+    size: usize,
+    /// `None` if the size is zero.
+    block: Option<Block>,
+    usage: Mutex<Usage>,
+}
+
+// SAFETY: the block's pointer is only an address here; its users order their accesses.
+unsafe impl Send for Allocation {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Allocation {}
+
+impl Allocation {
+    /// `size` is at most `isize::MAX`. Without a `stream`, no work still touches the block.
+    pub fn new(
+        device: &Device,
+        kind: MemoryKind,
+        size: usize,
+        stream: Option<&Scheduler>,
+        origin: Origin,
+    ) -> Result<Self> {
+        let (block, marks) = if size == 0 {
+            (None, Marks::default())
+        } else {
+            let wait_for_more =
+                || kind == MemoryKind::Pinned && device.wait_for_abandoned_transfer();
+            let (block, marks) = device
+                .cache(kind)
+                .take(size, stream, wait_for_more)
+                .map_err(|kind| origin.error(kind))?;
+            (Some(block), marks)
+        };
+        Ok(Self {
+            device: device.clone(),
+            kind,
+            size,
+            block,
+            usage: Mutex::new(Usage::unwritten(marks)),
+        })
+    }
+
+    pub fn location(&self) -> Location {
+        self.block.as_ref().map_or(Location { handle: 0, offset: 0 }, |block| block.location)
+    }
+
+    /// Its first byte, if it has one that the host can reach.
+    pub fn pointer(&self) -> Option<NonNull<u8>> {
+        self.block.as_ref()?.pointer
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if let Some(id) = self.block.as_ref().and_then(|block| block.id) {
+            self.device.cache(self.kind).free(id, self.usage.get_mut().take_marks());
+        }
+    }
+}
+
+/// A range of bytes in a shared allocation of device memory.
+#[derive(Clone)]
+pub(crate) struct Region {
+    allocation: Arc<Allocation>,
+    start: usize,
+    len: usize,
+}
+
+impl From<Allocation> for Region {
+    fn from(allocation: Allocation) -> Self {
+        Self { start: 0, len: allocation.size, allocation: Arc::new(allocation) }
+    }
+}
+
+impl Region {
+    pub fn device(&self) -> &Device {
+        &self.allocation.device
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Where it lies in its allocation.
+    pub fn range(&self) -> Range<usize> {
+        self.start..self.start + self.len
+    }
+
+    pub fn location(&self) -> Location {
+        self.allocation.location().plus(self.start)
+    }
+
+    /// Its first byte, if the host can reach the device's memory.
+    pub fn pointer(&self) -> Option<NonNull<u8>> {
+        // SAFETY: a region lies within its allocation.
+        self.allocation.pointer().map(|first| unsafe { first.add(self.start) })
+    }
+
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len);
+        Self {
+            allocation: self.allocation.clone(),
+            start: self.start + range.start,
+            len: range.len(),
+        }
+    }
+
+    /// All of its allocation.
+    pub fn whole(&self) -> Self {
+        Self { allocation: self.allocation.clone(), start: 0, len: self.allocation.size }
+    }
+
+    pub fn allocation_len(&self) -> usize {
+        self.allocation.size
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.len == self.allocation.size
+    }
+
+    /// Equal for regions of one allocation.
+    pub fn identity(&self) -> usize {
+        Arc::as_ptr(&self.allocation).addr()
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+            && self.start < other.range().end
+            && other.start < self.range().end
+    }
+
+    pub fn contains(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+            && self.start <= other.start
+            && other.range().end <= self.range().end
+    }
+
+    pub fn usage(&self) -> MutexGuard<'_, Usage> {
+        self.allocation.usage.lock()
+    }
+
+    /// The same bytes, for work that has declared this region, without keeping them from their pool.
+    ///
+    /// # Safety
+    /// The result must be used only while the command that declared this region runs.
+    pub unsafe fn unowned(&self) -> Self {
+        let Allocation { ref device, kind, size, ref block, .. } = *self.allocation;
+        let block = block.as_ref().map(|block| Block { id: None, ..*block });
+        let allocation = Arc::new(Allocation {
+            device: device.clone(),
+            kind,
+            size,
+            block,
+            usage: Mutex::default(),
+        });
+        Self { allocation, ..*self }
+    }
+
+    /// Cuts an allocation into ones that are freed separately. It must be wholly written, idle, and
+    /// not shared; `parts` must be non-empty, ascend from zero, and start at aligned offsets.
+    pub fn split(self, parts: Vec<Range<usize>>) -> impl Iterator<Item = Self> {
+        let mut whole = Arc::into_inner(self.allocation)
+            .expect("only an allocation that is not shared is split");
+        let (device, kind) = (whole.device.clone(), whole.kind);
+        let offsets = parts.iter().skip(1).map(|part| part.start);
+        let blocks = whole
+            .block
+            .take()
+            .and_then(|block| block.id)
+            .map(|id| device.cache(kind).split(id, offsets));
+        blocks.into_iter().flatten().zip(parts).map(move |(block, part)| {
+            let usage = Mutex::new(Usage::written(part.len()));
+            Allocation { device: device.clone(), kind, size: part.len(), block: Some(block), usage }
+                .into()
+        })
+    }
+}

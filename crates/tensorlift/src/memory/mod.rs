@@ -1,0 +1,9 @@
+//! Pools of device and pinned memory, and the allocations taken from them.
+
+mod allocation;
+mod arena;
+mod pool;
+
+pub(crate) use allocation::{Allocation, Region, byte_size};
+pub(crate) use pool::Cache;
+pub use pool::{Pool, PoolStats};

@@ -1,0 +1,166 @@
+//! Handing one numbered command to the driver.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tensorlift_core::{ErrorKind, Result};
+use tensorlift_hal::{Direction, Fence, FenceUse};
+
+use super::{Access, Mark, Marks, Outcome, Usage, Use, Work, timeline::Timeline, usage::Poison};
+
+/// How a command bears on one allocation's poison.
+pub(super) struct Touch {
+    pub poison: Arc<Poison>,
+    pub writes: bool,
+    pub replaces_all: bool,
+}
+
+pub(super) type Touches = SmallVec<[Touch; 2]>;
+
+/// A command with its place on a stream. It owns none of its memory, so that its own stream can
+/// reuse a freed block however far the host runs ahead.
+pub(super) struct Entry {
+    pub mark: Mark,
+    pub work: Work,
+    pub touches: Touches,
+    /// On other streams.
+    pub dependencies: Marks,
+    /// Whether nothing slow lies between it and its end.
+    pub prompt: bool,
+    pub outcome: Outcome,
+}
+
+/// How a command ended, as far as the host is concerned.
+pub(super) enum Ending {
+    /// It is with the driver, maybe with a fence behind it.
+    Queued(Option<Arc<dyn Fence>>),
+    /// It and everything before it have finished.
+    Finished,
+}
+
+impl Entry {
+    fn timeline(&self) -> &Arc<Timeline> {
+        &self.mark.timeline
+    }
+
+    /// Records one use in its allocation, and depends on the earlier uses that conflict with it.
+    pub fn declare(&mut self, &Use { ref region, access }: &Use, usage: &mut Usage) {
+        self.dependencies
+            .extend(usage.conflicts(access).filter(|earlier| !earlier.same_stream(&self.mark)));
+        usage.record(access, &self.mark);
+        let replaces_all = access == Access::Overwrite && region.is_whole();
+        self.touches.push(Touch {
+            poison: usage.poison(),
+            writes: access != Access::Read,
+            replaces_all,
+        });
+    }
+
+    /// Makes the queue wait for the dependencies. If the command cannot be issued yet without
+    /// blocking, gives what the host must wait for before it tries again.
+    ///
+    /// Even a command that will fail is prepared: later ones rely on it having waited.
+    pub fn prepare(&mut self) -> Option<Mark> {
+        let timeline = &self.mark.timeline;
+        let is_job = matches!(self.work, Work::Job(_));
+        let depth = if is_job { 1 } else { timeline.driver.rules().queue_depth };
+        let makes_room = self.mark.number.saturating_sub(depth);
+        if makes_room > timeline.finished() && !timeline.mark(makes_room).poll() {
+            return Some(timeline.mark(makes_room));
+        }
+        if !self.prompt {
+            // Whoever wants the earlier commands should not have to wait for this one.
+            timeline.fence_issued();
+        }
+        while let Some(dependency) = self.dependencies.last() {
+            let device_waits = !is_job
+                && Arc::ptr_eq(&dependency.timeline.driver, &timeline.driver)
+                && dependency.fence().is_some_and(|fence| timeline.queue.wait(&fence).is_ok());
+            if !device_waits && !dependency.poll() {
+                return Some(dependency.clone());
+            }
+            self.dependencies.pop();
+        }
+        None
+    }
+
+    pub fn prepare_blocking(&mut self) {
+        while let Some(mark) = self.prepare() {
+            mark.block();
+        }
+    }
+
+    /// Issues a command that is prepared.
+    pub fn issue(mut self) {
+        let work = std::mem::replace(&mut self.work, Work::Nothing);
+        let is_job = matches!(work, Work::Job(_));
+        let wants_fence = matches!(&work, Work::Copies(copies) if copies.iter().any(|copy| copy.direction != Direction::OnDevice));
+        let mut fence = None;
+        let result = self.check().and_then(|()| self.perform(work, &mut fence));
+        // Regular fences let a full queue be refilled before it runs dry.
+        let interval = (self.timeline().driver.rules().queue_depth / 4).max(1);
+        if !is_job && fence.is_none() && (wants_fence || self.mark.number.is_multiple_of(interval))
+        {
+            let usage = if self.prompt { FenceUse::Spin } else { FenceUse::Sleep };
+            fence = self.timeline().queue.signal(usage).ok();
+        }
+        self.end(result, if is_job { Ending::Finished } else { Ending::Queued(fence) });
+    }
+
+    /// Says whether the command may run.
+    pub fn check(&self) -> Result<()> {
+        let origin = self.outcome.origin();
+        if let Some(fault) = self.timeline().fault() {
+            return Err(origin.error(fault.clone()));
+        }
+        let mut inputs = self.touches.iter().filter(|touch| !touch.replaces_all);
+        inputs
+            .find_map(|touch| touch.poison.get())
+            .map_or(Ok(()), |cause| Err(origin.error(ErrorKind::Poisoned(cause))))
+    }
+
+    fn perform(&self, work: Work, fence: &mut Option<Arc<dyn Fence>>) -> Result<()> {
+        let queue = &self.timeline().queue;
+        match work {
+            Work::Nothing | Work::Turn => Ok(()),
+            Work::Job(job) => return job(),
+            // SAFETY: by the terms of `Command::new`. Declared memory is ordered by `prepare`, and
+            // its pool will not reuse or free it before this command's mark.
+            Work::Copies(copies) => copies.iter().try_for_each(|copy| unsafe { queue.copy(copy) }),
+            // SAFETY: as for copies.
+            Work::Fill(fill) => unsafe { queue.fill(&fill) },
+            Work::Stamp(stamp) => queue
+                .signal(FenceUse::Time)
+                .map(|timed| *fence = Some(stamp.get_or_init(|| timed).clone())),
+        }
+        .map_err(|kind| self.outcome.origin().error(kind))
+    }
+
+    /// Records the result, and lets others see the command.
+    pub fn end(self, result: Result<()>, ending: Ending) {
+        let Self { mark, touches, outcome, .. } = self;
+        match result {
+            Ok(()) => touches
+                .iter()
+                .filter(|touch| touch.replaces_all)
+                .for_each(|touch| touch.poison.set(None)),
+            Err(error) => {
+                let cause = match error.kind() {
+                    ErrorKind::Poisoned(cause) => cause,
+                    _ => &error,
+                };
+                touches
+                    .iter()
+                    .filter(|touch| touch.writes)
+                    .for_each(|touch| touch.poison.set(Some(cause.clone())));
+                outcome.fail(error);
+            }
+        }
+        // Whoever sees the mark pass must find the error reported.
+        drop(outcome);
+        match ending {
+            Ending::Queued(fence) => mark.timeline.publish(mark.number, fence),
+            Ending::Finished => mark.timeline.publish_finished(mark.number),
+        }
+    }
+}

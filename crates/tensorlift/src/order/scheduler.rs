@@ -1,0 +1,310 @@
+//! A stream's host-side queue.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use smallvec::SmallVec;
+use tensorlift_core::{Error, Origin, Result, chores};
+use tensorlift_hal::{Driver, FenceUse, Priority, Queue};
+
+use super::{
+    Command, Mark, Marks, Outcome, Usage, Use, Uses, Work,
+    backlog::Backlog,
+    issue::{Ending, Entry},
+    timeline::Timeline,
+};
+
+/// Commands that may wait on the host before their producer has to.
+const MAX_WAITING: usize = 1024;
+
+/// Commands go straight to the driver while nothing holds them up. Otherwise they wait here, and
+/// a chore issues them in order.
+pub(crate) struct Scheduler {
+    pub id: u64,
+    pub priority: Priority,
+    pub timeline: Arc<Timeline>,
+    pub backlog: Arc<Backlog>,
+    unseen_error: Arc<Mutex<Option<Error>>>,
+    state: Mutex<State>,
+    turn_ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    last: u64,
+    /// The last command that may take long, or wait for one that does.
+    last_slow: u64,
+    waiting: VecDeque<Entry>,
+    /// Whether a thread is issuing outside the lock.
+    turn_taken: bool,
+    chore_called: bool,
+}
+
+type Entries = SmallVec<[Entry; 1]>;
+
+impl Scheduler {
+    pub fn new(driver: &Arc<dyn Driver>, priority: Priority) -> tensorlift_hal::Result<Arc<Self>> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let timeline = Timeline::new(driver.clone(), driver.queue(priority)?);
+        Ok(Arc::new(Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            priority,
+            backlog: Backlog::new(timeline.clone()),
+            timeline,
+            unseen_error: Arc::default(),
+            state: Mutex::default(),
+            turn_ended: Condvar::new(),
+        }))
+    }
+
+    pub fn outcome(&self, origin: Origin) -> Outcome {
+        Outcome::new(origin, self.unseen_error.clone())
+    }
+
+    /// The first error since the last call that no caller has seen.
+    pub fn take_unseen_error(&self) -> Result<()> {
+        self.unseen_error.lock().take().map_or(Ok(()), Err)
+    }
+
+    pub fn has_unseen_error(&self) -> bool {
+        self.unseen_error.lock().is_some()
+    }
+
+    /// The end of all work submitted so far.
+    pub fn tail(&self) -> Mark {
+        self.timeline.mark(self.state.lock().last)
+    }
+
+    /// If too many commands wait on the host, a mark after which fewer do.
+    pub fn full_until(&self) -> Option<Mark> {
+        let state = self.state.lock();
+        (state.waiting.len() >= MAX_WAITING).then(|| state.waiting[0].mark.clone())
+    }
+
+    /// What could hold up a command with these uses for long.
+    pub fn delays(&self, uses: &Uses) -> Marks {
+        let mut delays = Marks::default();
+        let last_slow = self.timeline.mark(self.state.lock().last_slow);
+        delays.add(&last_slow);
+        for used in uses {
+            delays.extend(
+                used.region
+                    .usage()
+                    .conflicts(used.access)
+                    .filter(|mark| !mark.same_stream(&last_slow)),
+            );
+        }
+        delays
+    }
+
+    /// Orders a command. Never waits for the device.
+    pub fn submit(self: &Arc<Self>, command: Command) -> Mark {
+        let mut state = self.state.lock();
+        let Ok(entries) = self.register(&mut state, command, false) else {
+            unreachable!("it may wait")
+        };
+        for mut entry in entries {
+            let in_front = !state.turn_taken && state.waiting.is_empty();
+            if in_front && !matches!(entry.work, Work::Job(_)) && entry.prepare().is_none() {
+                entry.issue();
+            } else {
+                state.waiting.push_back(entry);
+            }
+        }
+        self.call_chore(&mut state);
+        self.timeline.mark(state.last)
+    }
+
+    /// Issues the waiting commands up to `mark` on this thread, unless another has begun to.
+    pub fn issue_through(self: &Arc<Self>, mark: u64) {
+        let mut state = self.state.lock();
+        if state.turn_taken {
+            return;
+        }
+        state.turn_taken = true;
+        while let Some(mut entry) = state.waiting.pop_front_if(|entry| entry.mark.number <= mark) {
+            MutexGuard::unlocked(&mut state, || {
+                entry.prepare_blocking();
+                entry.issue();
+            });
+        }
+        self.end_turn(&mut state);
+    }
+
+    /// Lends `work` the driver's queue, as one command with these uses. Blocks while earlier
+    /// commands wait on the host.
+    pub fn with_queue<R>(
+        self: &Arc<Self>,
+        uses: Uses,
+        outcome: &Outcome,
+        work: impl FnOnce(&dyn Queue) -> tensorlift_hal::Result<R>,
+    ) -> Result<R> {
+        let mut state = self.state.lock();
+        self.turn_ended
+            .wait_while(&mut state, |state| state.turn_taken || !state.waiting.is_empty());
+        let Ok(turn) = self.take_turn(state, uses, outcome, false) else {
+            unreachable!("it may wait")
+        };
+        turn.run(|| work(&*self.timeline.queue).map_err(|kind| outcome.origin().error(kind)))
+    }
+
+    /// Runs `work` on this thread, as one command with these uses, if nothing conflicts with them now.
+    /// Otherwise gives the mark to wait for. The stream must be idle and the caller's alone, and
+    /// no use may need zeroing.
+    pub fn try_on_host(
+        self: &Arc<Self>,
+        uses: Uses,
+        outcome: &Outcome,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<Result<()>, Mark> {
+        Ok(self.take_turn(self.state.lock(), uses, outcome, true)?.run(work))
+    }
+
+    fn take_turn<'a>(
+        self: &'a Arc<Self>,
+        mut state: MutexGuard<'_, State>,
+        uses: Uses,
+        outcome: &Outcome,
+        on_host: bool,
+    ) -> Result<Turn<'a>, Mark> {
+        let command = Command { work: Work::Turn, uses, after: None, outcome: outcome.clone() };
+        let mut entries = self.register(&mut state, command, on_host)?;
+        state.turn_taken = true;
+        drop(state);
+        let own = entries.pop();
+        for mut zeroing in entries {
+            zeroing.prepare_blocking();
+            zeroing.issue();
+        }
+        Ok(Turn { scheduler: self, entry: own, on_host, result: Ok(()) })
+    }
+
+    fn end_turn(self: &Arc<Self>, state: &mut State) {
+        state.turn_taken = false;
+        self.turn_ended.notify_all();
+        self.call_chore(state);
+    }
+
+    fn call_chore(self: &Arc<Self>, state: &mut State) {
+        if !state.waiting.is_empty() && !state.turn_taken && !state.chore_called {
+            state.chore_called = true;
+            let scheduler = self.clone();
+            chores::spawn(move || {
+                scheduler.state.lock().chore_called = false;
+                scheduler.issue_through(u64::MAX);
+            });
+        }
+    }
+
+    /// Numbers the command, after any zeroing that it needs, and records it in the memory that it
+    /// uses. All that memory is locked at once, so no two commands can each wait for the other.
+    /// With `only_if_free`, a conflicting use that has not ended is returned instead.
+    fn register(
+        &self,
+        state: &mut State,
+        command: Command,
+        only_if_free: bool,
+    ) -> Result<Entries, Mark> {
+        let Command { work, mut uses, after, outcome } = command;
+        uses.sort_by_key(|used| used.region.identity());
+        let by_allocation = || uses.chunk_by(|a, b| a.region.identity() == b.region.identity());
+        let mut usages: SmallVec<[MutexGuard<'_, Usage>; 2]> =
+            by_allocation().map(|same| same[0].region.usage()).collect();
+        if only_if_free {
+            for (same, usage) in by_allocation().zip(&usages) {
+                if let Some(mark) = same
+                    .iter()
+                    .flat_map(|used| usage.conflicts(used.access))
+                    .find(|mark| !mark.passed())
+                {
+                    return Err(mark.clone());
+                }
+            }
+        }
+
+        let mut entries = Entries::new();
+        for (same, usage) in by_allocation().zip(&mut usages) {
+            for Use { region, access } in same {
+                if let Some(zero) =
+                    usage.initialise(*access, &region.range(), region.allocation_len())
+                {
+                    let fill = Command::fill(region.whole().slice(zero), [0; 4], 1, &outcome);
+                    let mut entry = self.entry(state, fill.work, fill.outcome);
+                    entry.declare(&fill.uses[0], usage);
+                    entries.push(self.judge(state, entry));
+                }
+            }
+        }
+
+        let mut entry = self.entry(state, work, outcome);
+        entry.dependencies.extend(after.iter().filter(|after| !after.same_stream(&entry.mark)));
+        for (same, usage) in by_allocation().zip(&mut usages) {
+            same.iter().for_each(|used| entry.declare(used, usage));
+        }
+        entries.push(self.judge(state, entry));
+        Ok(entries)
+    }
+
+    fn entry(&self, state: &mut State, work: Work, outcome: Outcome) -> Entry {
+        state.last += 1;
+        let (touches, dependencies) = Default::default();
+        Entry {
+            mark: self.timeline.mark(state.last),
+            work,
+            touches,
+            dependencies,
+            prompt: false,
+            outcome,
+        }
+    }
+
+    /// Notes whether the entry is slow, and whether anything slow is ahead of it.
+    fn judge(&self, state: &mut State, entry: Entry) -> Entry {
+        if !entry.work.is_brief() || !entry.dependencies.is_empty() {
+            state.last_slow = entry.mark.number;
+        }
+        Entry { prompt: state.last_slow <= self.timeline.finished(), ..entry }
+    }
+}
+
+/// A command that the caller's own code carries out. It ends when this drops, on a panic too.
+struct Turn<'a> {
+    scheduler: &'a Arc<Scheduler>,
+    entry: Option<Entry>,
+    on_host: bool,
+    result: Result<()>,
+}
+
+impl Turn<'_> {
+    fn run<R>(mut self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        let entry = self.entry.as_mut().expect("only `drop` takes the entry");
+        entry.prepare_blocking();
+        let result = entry.check().and_then(|()| work());
+        if let Err(error) = &result {
+            entry.outcome.fail(error.clone());
+            self.result = entry.outcome.check();
+        }
+        result
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        if let Some(entry) = self.entry.take() {
+            let queue = &self.scheduler.timeline.queue;
+            let ending = if self.on_host {
+                Ending::Finished
+            } else {
+                Ending::Queued(queue.signal(FenceUse::Sleep).ok())
+            };
+            entry.end(self.result.clone(), ending);
+        }
+        self.scheduler.end_turn(&mut self.scheduler.state.lock());
+    }
+}

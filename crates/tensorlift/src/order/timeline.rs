@@ -1,0 +1,337 @@
+//! How far a stream has got, and who waits for it to get further.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::{
+        Arc, OnceLock,
+        atomic::{
+            AtomicU64,
+            Ordering::{AcqRel, Acquire},
+        },
+    },
+    task::Waker,
+    time::Instant,
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
+use tensorlift_core::{ErrorKind, chores, spin};
+use tensorlift_hal::{Driver, Fence, FenceUse, Queue};
+
+use super::Sleeper;
+
+/// A driver's queue, with its commands numbered from 1.
+pub(crate) struct Timeline {
+    pub queue: Box<dyn Queue>,
+    pub driver: Arc<dyn Driver>,
+    /// Commands up to here touch no more memory.
+    finished: AtomicU64,
+    /// The last command known to have succeeded, and what befell the rest.
+    fault: OnceLock<(u64, ErrorKind)>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Commands up to here are with the driver.
+    issued: u64,
+    /// Oldest first, each with the last command that it covers.
+    fences: VecDeque<(u64, Arc<dyn Fence>)>,
+    /// By command, then by arrival.
+    waiters: BTreeMap<(u64, u64), Waker>,
+    arrivals: u64,
+    /// Whether a thread is in `watch_fences`.
+    watched: bool,
+}
+
+impl Timeline {
+    pub fn new(driver: Arc<dyn Driver>, queue: Box<dyn Queue>) -> Arc<Self> {
+        let (finished, fault, state) = Default::default();
+        Arc::new(Self { queue, driver, finished, fault, state })
+    }
+
+    pub fn mark(self: &Arc<Self>, number: u64) -> Mark {
+        Mark { timeline: self.clone(), number }
+    }
+
+    /// The last command known to have finished. Asks the driver nothing.
+    pub fn finished(&self) -> u64 {
+        self.finished.load(Acquire)
+    }
+
+    pub fn fault(&self) -> Option<&ErrorKind> {
+        self.fault.get().map(|(_, fault)| fault)
+    }
+
+    /// Notes that command `number` is with the driver, with the fence behind it if it has one.
+    pub fn publish(self: &Arc<Self>, number: u64, fence: Option<Arc<dyn Fence>>) {
+        let mut state = self.state.lock();
+        state.issued = number;
+        state.fences.extend(fence.map(|fence| (number, fence)));
+        self.start_watching(&mut state);
+    }
+
+    /// Notes that command `number`, and all before it, have finished on the host.
+    pub fn publish_finished(&self, number: u64) {
+        self.state.lock().issued = number;
+        self.retire(number);
+        self.wake_finished();
+    }
+
+    /// Puts a fence behind the commands issued so far, unless they have one or have finished.
+    pub fn fence_issued(&self) {
+        let mut state = self.state.lock();
+        let issued = state.issued;
+        self.cover(&mut state, issued);
+    }
+
+    /// The earliest fence that covers command `number`. `None` if it has finished, is not issued, or
+    /// can get no fence just now.
+    fn cover(
+        &self,
+        state: &mut MutexGuard<'_, State>,
+        number: u64,
+    ) -> Option<(u64, Arc<dyn Fence>)> {
+        if number <= self.finished() || number > state.issued {
+            return None;
+        }
+        let index = state.fences.partition_point(|&(covered, _)| covered < number);
+        if index == state.fences.len() {
+            let issued = state.issued;
+            match self.queue.signal(FenceUse::Sleep) {
+                Ok(fence) => state.fences.push_back((issued, fence)),
+                Err(ErrorKind::DeviceLost { .. }) => {
+                    MutexGuard::unlocked(state, || self.drain());
+                    return None;
+                }
+                Err(_) => return None,
+            }
+        }
+        Some(state.fences[index].clone())
+    }
+
+    /// The oldest fence still ahead of command `number`'s end.
+    fn next_fence(&self, number: u64) -> Option<(u64, Arc<dyn Fence>)> {
+        let mut state = self.state.lock();
+        self.cover(&mut state, number)?;
+        state.fences.front().cloned()
+    }
+
+    fn retire(&self, number: u64) {
+        self.finished.fetch_max(number, AcqRel);
+        let mut state = self.state.lock();
+        while state.fences.pop_front_if(|(covered, _)| *covered <= number).is_some() {}
+    }
+
+    /// When fences fail, only an empty queue shows that its memory is free again.
+    #[cold]
+    fn drain(&self) {
+        let issued = self.state.lock().issued;
+        if let Err(fault) = self.queue.finish() {
+            self.fault.get_or_init(|| (self.finished(), fault));
+        }
+        self.retire(issued);
+    }
+
+    fn block_on(&self, (covered, fence): (u64, Arc<dyn Fence>)) {
+        match fence.block() {
+            Ok(()) => self.retire(covered),
+            Err(_) => self.drain(),
+        }
+    }
+
+    fn first_issued_waiter(state: &State) -> Option<u64> {
+        state
+            .waiters
+            .first_key_value()
+            .map(|(key, _)| key.0)
+            .filter(|&number| number <= state.issued)
+    }
+
+    fn start_watching(self: &Arc<Self>, state: &mut State) {
+        if !state.watched && Self::first_issued_waiter(state).is_some() {
+            state.watched = true;
+            let timeline = self.clone();
+            chores::spawn(move || timeline.watch_fences());
+        }
+    }
+
+    /// Sleeps on each fence in turn, since a new waiter may want any of them.
+    fn watch_fences(&self) {
+        loop {
+            self.wake_finished();
+            let mut state = self.state.lock();
+            let Some(wanted) = Self::first_issued_waiter(&state) else {
+                state.watched = false;
+                return;
+            };
+            drop(state);
+            match self.next_fence(wanted) {
+                Some(fence) => self.block_on(fence),
+                None if wanted > self.finished() => self.drain(),
+                None => {}
+            }
+        }
+    }
+
+    /// Wakers are foreign code, so no lock is held while they run.
+    fn wake_finished(&self) {
+        let next = || {
+            let mut state = self.state.lock();
+            let first = state.waiters.first_entry()?;
+            (first.key().0 <= self.finished()).then(|| first.remove())
+        };
+        std::iter::from_fn(next).for_each(Waker::wake);
+    }
+}
+
+/// The end of one command on one stream.
+#[derive(Clone)]
+pub(crate) struct Mark {
+    pub timeline: Arc<Timeline>,
+    pub number: u64,
+}
+
+impl Mark {
+    pub fn same_stream(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.timeline, &other.timeline)
+    }
+
+    /// Whether it is known to have passed. Asks the driver nothing.
+    pub fn passed(&self) -> bool {
+        self.number <= self.timeline.finished()
+    }
+
+    /// Whether it has passed, by the driver's word.
+    pub fn poll(&self) -> bool {
+        while !self.passed() {
+            let Some((covered, fence)) = self.timeline.next_fence(self.number) else { break };
+            match fence.poll() {
+                Ok(true) => self.timeline.retire(covered),
+                Ok(false) => break,
+                Err(_) => self.timeline.drain(),
+            }
+        }
+        self.passed()
+    }
+
+    /// A fence that passes no earlier than this. `None` if it has passed, or has none yet.
+    pub fn fence(&self) -> Option<Arc<dyn Fence>> {
+        Some(self.timeline.cover(&mut self.timeline.state.lock(), self.number)?.1)
+    }
+
+    /// Spins briefly, and then sleeps, until it has passed.
+    pub fn block(&self) {
+        if !spin::until(|| self.poll()) {
+            self.sleep();
+        }
+    }
+
+    pub fn sleep(&self) {
+        while !self.passed() {
+            let fence = self.timeline.cover(&mut self.timeline.state.lock(), self.number);
+            if let Some(fence) = fence {
+                self.timeline.block_on(fence);
+            } else {
+                sleep_until_any(std::slice::from_ref(self), &Arc::default(), None);
+            }
+        }
+    }
+
+    /// Wakes `waker` once this has passed, unless the result is dropped first.
+    pub fn watch(&self, waker: Waker) -> Watch {
+        Watch { timeline: self.timeline.clone(), key: self.wake_when_passed(waker) }
+    }
+
+    pub fn wake_when_passed(&self, waker: Waker) -> (u64, u64) {
+        let mut state = self.timeline.state.lock();
+        state.arrivals += 1;
+        let key = (self.number, state.arrivals);
+        state.waiters.insert(key, waker);
+        self.timeline.start_watching(&mut state);
+        key
+    }
+
+    /// Once it has passed: whether the stream faulted first.
+    pub fn result(&self) -> Result<(), ErrorKind> {
+        match self.timeline.fault.get() {
+            Some((last_good, fault)) if self.number > *last_good => Err(fault.clone()),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(crate) struct Watch {
+    timeline: Arc<Timeline>,
+    key: (u64, u64),
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let waker = self.timeline.state.lock().waiters.remove(&self.key);
+        drop(waker);
+    }
+}
+
+/// At most one mark a stream.
+#[derive(Clone, Default)]
+pub(crate) struct Marks(SmallVec<[Mark; 1]>);
+
+impl Marks {
+    /// Adds a mark unless it has passed, or moves its stream's mark forward to it.
+    pub fn add(&mut self, mark: &Mark) {
+        if !mark.passed() {
+            self.merge(mark, u64::max);
+        }
+    }
+
+    /// Adds a mark, or moves its stream's mark back to it.
+    pub fn add_earliest(&mut self, mark: &Mark) {
+        self.merge(mark, u64::min);
+    }
+
+    fn merge(&mut self, mark: &Mark, choose: fn(u64, u64) -> u64) {
+        match self.0.iter_mut().find(|own| own.same_stream(mark)) {
+            Some(own) => own.number = choose(own.number, mark.number),
+            None => self.0.push(mark.clone()),
+        }
+    }
+
+    pub fn pop(&mut self) {
+        self.0.pop();
+    }
+
+    pub fn forget_passed(&mut self) {
+        if !self.0.is_empty() {
+            self.0.retain(|mark| !mark.passed());
+        }
+    }
+}
+
+impl std::ops::Deref for Marks {
+    type Target = [Mark];
+
+    fn deref(&self) -> &[Mark] {
+        &self.0
+    }
+}
+
+impl<'a> Extend<&'a Mark> for Marks {
+    fn extend<I: IntoIterator<Item = &'a Mark>>(&mut self, marks: I) {
+        marks.into_iter().for_each(|mark| self.add(mark));
+    }
+}
+
+/// Drops `memory` on another thread, once every mark has passed.
+pub(crate) fn drop_after(marks: Marks, memory: impl Send + 'static) {
+    chores::spawn(move || {
+        marks.iter().for_each(Mark::sleep);
+        drop(memory);
+    });
+}
+
+/// Sleeps until one of `marks` has passed, `sleeper` is roused, or the deadline.
+pub(crate) fn sleep_until_any(marks: &[Mark], sleeper: &Arc<Sleeper>, deadline: Option<Instant>) {
+    let _watches: Vec<_> = marks.iter().map(|mark| mark.watch(sleeper.clone().into())).collect();
+    sleeper.sleep(deadline);
+}

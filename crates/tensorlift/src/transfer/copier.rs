@@ -1,0 +1,119 @@
+//! Copying chunks between the host side and slots, with the crew's help.
+
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    ptr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use tensorlift_core::{
+    Result,
+    crew::{self, Scope},
+    host_copy::Stores,
+};
+
+use super::{Way, link::Link, staging::Slot};
+
+/// Several threads share each chunk, so that the first is ready early and few slots are needed.
+const MIN_PIECE: usize = 64 << 10;
+
+struct Piece {
+    range: Range<usize>,
+    staged_at: usize,
+    left_in_chunk: Arc<AtomicUsize>,
+}
+
+struct Chunk {
+    range: Range<usize>,
+    slot: Slot,
+    /// `None` if it was small enough to copy on the spot.
+    pieces_left: Option<Arc<AtomicUsize>>,
+}
+
+pub(super) struct Copier<'a, 's> {
+    link: &'a Link<'a>,
+    scope: &'a Scope<'s, Piece>,
+    chunks: &'a mut VecDeque<Chunk>,
+    finished_pieces: usize,
+}
+
+/// Runs `body` with a copier. No thread touches the host side after this returns or unwinds.
+pub(super) fn with_copier<R>(link: &Link<'_>, body: impl FnOnce(&mut Copier<'_, '_>) -> R) -> R {
+    // Declared outside the scope, so that slots go back only after the crew has left them.
+    let mut chunks = VecDeque::new();
+    let work = |piece: Piece| {
+        copy(link, piece.range, piece.staged_at);
+        piece.left_in_chunk.fetch_sub(1, SeqCst);
+    };
+    crew::scope(link.threads(), &work, |scope| {
+        body(&mut Copier { link, scope, chunks: &mut chunks, finished_pieces: 0 })
+    })
+}
+
+fn copy(link: &Link<'_>, range: Range<usize>, staged_at: usize) {
+    let stores = match link.host.way {
+        Way::Up if link.len() >= tensorlift_core::knob!("UP_NT_FROM", 4 << 20) => Stores::Streaming,
+        Way::Up => Stores::Cached,
+        Way::Down => Stores::for_size(link.len()),
+    };
+    // SAFETY: the copier holds the slot, which no copy on the device is using, and it hands each
+    // range of the line to one thread.
+    let result =
+        unsafe { link.host.exchange(range, ptr::with_exposed_provenance_mut(staged_at), stores) };
+    if let Err(kind) = result {
+        link.outcome.fail(link.outcome.origin().error(kind));
+    }
+}
+
+impl Copier<'_, '_> {
+    /// How many chunks it holds.
+    pub fn len(&self) -> usize {
+        self.chunks.len()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.chunks.iter().map(|chunk| chunk.range.len()).sum::<usize>() <= self.link.copy_ahead()
+    }
+
+    /// Starts on a chunk that fits its slot, which the device has finished with.
+    pub fn start(&mut self, range: Range<usize>, slot: Slot) {
+        let (first, staged_at) = (range.start, slot.address());
+        if range.len() <= MIN_PIECE {
+            copy(self.link, range.clone(), staged_at);
+            return self.chunks.push_back(Chunk { range, slot, pieces_left: None });
+        }
+        let step = (range.len() / self.link.threads())
+            .next_power_of_two()
+            .clamp(MIN_PIECE, tensorlift_core::knob!("PIECE", 256 << 10));
+        let left = Arc::new(AtomicUsize::new(range.len().div_ceil(step)));
+        self.chunks.push_back(Chunk {
+            range: range.clone(),
+            slot,
+            pieces_left: Some(left.clone()),
+        });
+        self.scope.push(crew::pieces(0..range.len(), step).map(|piece| Piece {
+            range: first + piece.start..first + piece.end,
+            staged_at: staged_at + piece.start,
+            left_in_chunk: left.clone(),
+        }));
+    }
+
+    /// The oldest chunk, if it is copied. Fails if any part of the transfer has.
+    pub fn pop_copied(&mut self) -> Result<Option<(Range<usize>, Slot)>> {
+        self.finished_pieces = self.scope.finished();
+        let copied = self.chunks.pop_front_if(|chunk| {
+            chunk.pieces_left.as_ref().is_none_or(|left| left.load(SeqCst) == 0)
+        });
+        self.link.outcome.check()?;
+        Ok(copied.map(|chunk| (chunk.range, chunk.slot)))
+    }
+
+    /// Copies one piece, or waits for another thread to finish one that `pop_copied` has not seen.
+    pub fn work(&mut self) {
+        self.scope.help_or_wait(self.finished_pieces);
+    }
+}

@@ -1,0 +1,113 @@
+//! Transfers with no staging, where the host can reach the device's memory.
+
+use std::ops::Range;
+
+use tensorlift_core::{Result, crew, host_copy::Stores, pages};
+
+use super::link::Link;
+use crate::{
+    order::{Access, Command, Mark, Use, Uses},
+    pending::{Blocker, Pace, Step},
+};
+
+/// After this many waits for a buffer that others keep using, the rest is staged, which
+/// takes its turn among them.
+const MAX_WAITS: u32 = 4;
+
+pub(super) struct Direct {
+    /// Where the bytes not yet copied begin.
+    pub next: usize,
+    waits_left: u32,
+    waiting_for: Option<Mark>,
+    started: bool,
+}
+
+impl Direct {
+    /// `may_wait` is false for a transfer that should queue behind earlier work and not wait for it.
+    pub fn new(link: &Link<'_>, may_wait: bool) -> Option<Self> {
+        let in_reach = link.regions.all().all(|part| part.item.pointer().is_some());
+        in_reach.then_some(Self {
+            next: 0,
+            waits_left: if may_wait { MAX_WAITS } else { 0 },
+            waiting_for: None,
+            started: false,
+        })
+    }
+
+    /// `None` if the rest must be staged.
+    pub fn advance(&mut self, link: &Link<'_>, pace: Pace) -> Option<Step<Result<()>>> {
+        while self.next < link.len() {
+            if let Some(mark) = self.waiting_for.as_ref().filter(|mark| !mark.passed()) {
+                return Some(Step::Wait(Blocker::Mark(mark.clone())));
+            }
+            let round = if pace.may_block() { link.len() } else { link.threads() * pages::HUGE };
+            let range = self.next..link.len().min(self.next + round);
+            match self.try_copy(link, range.clone()) {
+                Ok(Ok(())) => self.next = range.end,
+                Ok(Err(error)) => return Some(Step::Done(Err(error))),
+                Err(mark) => {
+                    self.waits_left = self.waits_left.checked_sub(1)?;
+                    self.waiting_for = Some(mark);
+                }
+            }
+            if self.next < link.len() && pace.is_over() {
+                return Some(Step::Yield);
+            }
+        }
+        Some(Step::Done(link.outcome.check()))
+    }
+
+    fn try_copy(&mut self, link: &Link<'_>, range: Range<usize>) -> Result<Result<()>, Mark> {
+        let uses = link.uses(range.clone());
+        let Some(first) = uses.first() else { return Ok(copy(link, range)) };
+        let device = first.region.device().clone();
+
+        let needs_zeroing =
+            |used: &&Use| used.region.usage().needs_zeroing(used.access, &used.region.range());
+        let to_zero: Uses = uses
+            .iter()
+            .filter(needs_zeroing)
+            .map(|used| Use { access: Access::Read, ..used.clone() })
+            .collect();
+        let earlier = match (to_zero.is_empty(), self.started) {
+            (false, _) => {
+                Some(link.scheduler.submit(Command::barrier(to_zero, None, &link.outcome)))
+            }
+            (true, false) => Some(link.scheduler.tail()),
+            (true, true) => None,
+        };
+        self.started = true;
+        if let Some(earlier) = earlier.filter(|earlier| !earlier.poll()) {
+            return Err(earlier);
+        }
+        let on_lane = device.lanes().with(link.outcome.origin(), |lane| {
+            lane.try_on_host(uses, &link.outcome, || copy(link, range))
+        });
+        on_lane.unwrap_or_else(|error| Ok(Err(error)))
+    }
+}
+
+/// The regions must be ordered for this access.
+fn copy(link: &Link<'_>, range: Range<usize>) -> Result<()> {
+    let stores = Stores::for_size(link.len());
+    let step = if link.len() >= 8 * pages::HUGE { pages::HUGE } else { 256 << 10 };
+    crew::for_each(link.threads(), crew::pieces(range, step), |piece| {
+        for part in link.regions.overlapping(piece.clone()) {
+            let first = part.item.pointer().expect("`Direct::new` has checked this");
+            let start = piece.start + part.offset;
+            // SAFETY: the range lies in the region, which is initialised and ordered for this access,
+            // and each piece goes to one thread.
+            let result = link.outcome.check().is_ok().then(|| unsafe {
+                link.host.exchange(
+                    start..start + part.within.len(),
+                    first.as_ptr().add(part.within.start),
+                    stores,
+                )
+            });
+            if let Some(Err(kind)) = result {
+                link.outcome.fail(link.outcome.origin().error(kind));
+            }
+        }
+    });
+    link.outcome.check()
+}

@@ -1,0 +1,111 @@
+//! The host's end of a transfer.
+
+use std::{marker::PhantomData, ops::Range, slice};
+
+use bytemuck::Pod;
+use tensorlift_core::{
+    ErrorKind,
+    host_copy::{self, Stores},
+    pages,
+};
+
+use super::{FileRange, Way, spans::Spans};
+
+/// From this size, new memory is worth faulting in ahead, on huge pages.
+const POPULATE_FROM: usize = 2 * pages::HUGE;
+
+/// One stretch of the host's end.
+pub enum Part {
+    Memory(*mut u8),
+    /// Newly allocated, and not initialised.
+    Fresh(*mut u8),
+    File(FileRange),
+}
+
+/// What a transfer reads or writes on the host, valid for `'a`.
+pub(super) struct HostSide<'a> {
+    pub way: Way,
+    parts: Spans<Part>,
+    borrowed: PhantomData<&'a ()>,
+}
+
+// SAFETY: it stands for slices of plain bytes. `exchange` has callers keep to disjoint ranges.
+unsafe impl Send for HostSide<'_> {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for HostSide<'_> {}
+
+impl<'a> HostSide<'a> {
+    /// # Safety
+    /// Each part in memory must be valid for its span whenever the result is used: for reads going
+    /// up, and for writes of any bytes going down, with no conflicting access.
+    pub unsafe fn new(way: Way, parts: Spans<Part>) -> Self {
+        Self { way, parts, borrowed: PhantomData }
+    }
+
+    pub fn source<T: Pod>(elements: &'a [T]) -> Self {
+        let part = Part::Memory(elements.as_ptr().cast_mut().cast());
+        // SAFETY: the slice is borrowed for `'a`, and a `Pod` has no uninitialised bytes.
+        unsafe { Self::new(Way::Up, Spans::one(size_of_val(elements), part)) }
+    }
+
+    pub fn sink<T: Pod>(elements: &'a mut [T]) -> Self {
+        let (bytes, part) = (size_of_val(elements), Part::Memory(elements.as_mut_ptr().cast()));
+        // SAFETY: the slice is borrowed mutably for `'a`, and any bytes are a valid `Pod`.
+        unsafe { Self::new(Way::Down, Spans::one(bytes, part)) }
+    }
+
+    /// Whether it can be copied without waiting for a disk.
+    pub fn is_in_memory(&self) -> bool {
+        self.parts.all().all(|part| !matches!(part.item, Part::File(_)))
+    }
+
+    /// Makes fresh memory ready to be written at full speed.
+    ///
+    /// # Safety
+    /// Nothing may have been exchanged yet.
+    pub unsafe fn populate(&self, threads: usize) {
+        for part in self.parts.all().filter(|part| part.within.len() >= POPULATE_FROM) {
+            if let Part::Fresh(start) = part.item {
+                // SAFETY: by the terms of `new`, the span is ours to write.
+                let memory = unsafe { slice::from_raw_parts_mut(start.cast(), part.within.len()) };
+                pages::prefer_huge(memory);
+                pages::populate(memory, threads);
+            }
+        }
+    }
+
+    /// Copies a range of the line to `other` going up, or from it going down.
+    ///
+    /// # Safety
+    /// `other` must have `range.len()` initialised bytes with no conflicting access, and no other
+    /// thread may be exchanging an overlapping range.
+    pub unsafe fn exchange(
+        &self,
+        range: Range<usize>,
+        other: *mut u8,
+        stores: Stores,
+    ) -> Result<(), ErrorKind> {
+        for part in self.parts.overlapping(range) {
+            let (at, len) = (part.within.start, part.within.len());
+            // SAFETY: the overlap lies within both the part, which `new` vouches for, and `other`.
+            unsafe {
+                let other = other.add(part.offset);
+                match (part.item, self.way) {
+                    (Part::Memory(own) | Part::Fresh(own), Way::Up) => {
+                        host_copy::copy(own.add(at), other, len, stores)
+                    }
+                    (Part::Memory(own) | Part::Fresh(own), Way::Down) => {
+                        host_copy::copy(other, own.add(at), len, stores)
+                    }
+                    (Part::File(file), Way::Up) => {
+                        file.read(at, slice::from_raw_parts_mut(other, len))?
+                    }
+                    (Part::File(file), Way::Down) => {
+                        file.write(at, slice::from_raw_parts(other, len))?
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! Transfers that a stream runs by itself, on a host thread.
+
+use std::slice;
+
+use tensorlift_core::{ErrorKind, Origin, Result};
+
+use super::{host::HostSide, link::Link, spans::Spans, upload::Until};
+use crate::{Device, memory::Region, order::Work};
+
+/// How much of a copy between devices is on the host at once.
+const RELAY_BYTES: usize = 16 << 20;
+
+/// Runs a whole transfer.
+///
+/// # Safety
+/// The regions must be of `device`, and ordered for this access until it returns.
+pub(super) unsafe fn run(
+    device: &Device,
+    origin: Origin,
+    host: HostSide<'_>,
+    regions: Spans<Region>,
+) -> Result<()> {
+    device.lanes().with(origin, |lane| {
+        let link = Link::new(device, lane, lane.outcome(origin), host, regions);
+        // SAFETY: nothing has been exchanged yet. The caller has ordered the regions, and `with`
+        // returns only when the lane is idle.
+        unsafe {
+            link.host.populate(link.threads());
+            link.untracked().start(Until::Finished).wait()
+        }
+    })?
+}
+
+/// A copy between devices that cannot reach each other.
+///
+/// # Safety
+/// The regions must be of one length, and its command must declare both.
+pub(crate) unsafe fn through_host(from: &Region, to: &Region, origin: Origin) -> Work {
+    // SAFETY: only the job uses these.
+    let (from, to) = unsafe { (from.unowned(), to.unowned()) };
+    let exchange = move |region: Region, host: HostSide<'_>| {
+        let device = region.device().clone();
+        // SAFETY: this runs as the command that declares the region.
+        unsafe { run(&device, origin, host, Spans::one(region.len(), region)) }
+    };
+    Work::Job(Box::new(move || {
+        let len = from.len();
+        match (from.pointer(), to.pointer()) {
+            // SAFETY: the region is initialised, and declared as read.
+            (Some(first), _) => exchange(
+                to,
+                HostSide::source(unsafe { slice::from_raw_parts(first.as_ptr(), len) }),
+            ),
+            // SAFETY: the region is initialised, and declared as written.
+            (_, Some(first)) => exchange(
+                from,
+                HostSide::sink(unsafe { slice::from_raw_parts_mut(first.as_ptr(), len) }),
+            ),
+            (None, None) => {
+                let size = len.min(RELAY_BYTES);
+                let mut relay = bytemuck::try_zeroed_vec::<u8>(size).map_err(|()| {
+                    origin.error(ErrorKind::OutOfMemory { requested: size, available: None })
+                })?;
+                tensorlift_core::crew::pieces(0..len, RELAY_BYTES).try_for_each(|piece| {
+                    let relay = &mut relay[..piece.len()];
+                    exchange(from.slice(piece.clone()), HostSide::sink(relay))?;
+                    exchange(to.slice(piece), HostSide::source(relay))
+                })
+            }
+        }
+    }))
+}

@@ -1,0 +1,234 @@
+//! The bounded set of pinned slots that transfers stage through.
+//!
+//! Two rules keep one transfer from starving the rest:
+//! - Half of the slots are kept for chunks that nothing slow stands in front of, so stalled streams
+//!   can tie up only the other half.
+//! - Between polls, a transfer has only a [`Claim`] on a slot. If others wait while it goes unused,
+//!   the claim lapses.
+
+mod keeper;
+mod slot;
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+pub(crate) use keeper::SlotRequest;
+use parking_lot::Mutex;
+pub(super) use slot::{Claim, Slot};
+use tensorlift_core::{ErrorKind, chores};
+use tensorlift_hal::{Driver, Memory, MemoryKind};
+
+use super::TransferSettings;
+use crate::order::{Mark, Marks, Sleeper, drop_after};
+
+/// The size of a small slot. One segment is cut into these, for transfers that fit.
+pub(super) const SMALL_SLOT: usize = 64 << 10;
+const MAX_GROWING: usize = 4;
+/// How long to make do with the slots that there are, after pinning has failed.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub(crate) struct Staging {
+    pub settings: TransferSettings,
+    /// The size of a large slot.
+    pub slot_size: usize,
+    max_large: usize,
+    driver: Arc<dyn Driver>,
+    state: Mutex<State>,
+    keeper: Arc<Sleeper>,
+}
+
+#[derive(Default)]
+struct State {
+    slots: Vec<Entry>,
+    has_small: bool,
+    /// Large slots that exist or are being pinned.
+    large: usize,
+    /// Segments being pinned.
+    growing: usize,
+    failure: Option<(Instant, ErrorKind)>,
+    requests: VecDeque<Weak<SlotRequest>>,
+    keeper_running: bool,
+    /// Whether a request is waiting its turn for a large slot, which newcomers must not jump.
+    contended: bool,
+    claims: u64,
+}
+
+struct Entry {
+    memory: Arc<dyn Memory>,
+    offset: usize,
+    small: bool,
+    holder: Holder,
+    busy_until: Option<Mark>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Holder {
+    Nobody,
+    Slot,
+    Claim { id: u64, lapses_at: Option<Instant> },
+}
+
+impl Entry {
+    fn is_idle(&self) -> bool {
+        self.busy_until.as_ref().is_none_or(Mark::passed)
+    }
+
+    fn is_free(&self) -> bool {
+        self.holder == Holder::Nobody && self.is_idle()
+    }
+}
+
+impl State {
+    fn free_slot(&self, small: bool) -> Option<usize> {
+        self.slots.iter().position(|entry| entry.small == small && entry.is_free())
+    }
+
+    fn busy_marks(&self) -> impl Iterator<Item = &Mark> {
+        self.slots.iter().filter_map(|entry| entry.busy_until.as_ref())
+    }
+}
+
+impl Staging {
+    pub fn new(driver: Arc<dyn Driver>, settings: TransferSettings) -> Arc<Self> {
+        let slot_size =
+            1 << (settings.staging_bytes / 8).min(tensorlift_core::knob!("SLOT", 4 << 20)).ilog2();
+        // The small slots take the room of one large one.
+        let max_large = settings.staging_bytes / slot_size - 1;
+        Arc::new(Self {
+            settings,
+            slot_size,
+            max_large,
+            driver,
+            state: Mutex::default(),
+            keeper: Arc::default(),
+        })
+    }
+
+    pub fn reserved(&self) -> usize {
+        self.state
+            .lock()
+            .slots
+            .iter()
+            .map(|entry| if entry.small { SMALL_SLOT } else { self.slot_size })
+            .sum()
+    }
+
+    /// A small slot, if one is at hand. Its holder may keep it for any length of time.
+    pub(super) fn try_take_small(self: &Arc<Self>) -> Option<Slot> {
+        self.retrying(|state| {
+            if !state.has_small {
+                self.grow(state, true);
+            }
+            state.free_slot(true)
+        })
+    }
+
+    /// A slot for `bytes`, if one is at hand. If not, starts pinning up to `wanted` more.
+    /// `is_prompt` says whether nothing slow stands in front of the chunk.
+    pub(super) fn try_take(
+        self: &Arc<Self>,
+        bytes: usize,
+        wanted: usize,
+        is_prompt: impl Fn() -> bool,
+    ) -> Option<Slot> {
+        if bytes <= SMALL_SLOT {
+            return self.try_take_small();
+        }
+        if self.is_half_used(&self.state.lock()) && !is_prompt() {
+            return None;
+        }
+        let slot = self.retrying(|state| state.free_slot(false).filter(|_| !state.contended));
+        if slot.is_none() {
+            self.grow_large(&mut self.state.lock(), wanted);
+        }
+        slot
+    }
+
+    /// Takes the slot that `find` picks, asking the driver for news before giving up.
+    fn retrying(self: &Arc<Self>, find: impl Fn(&mut State) -> Option<usize>) -> Option<Slot> {
+        let attempt = || {
+            let mut state = self.state.lock();
+            find(&mut state).map(|index| Slot::take(self, &mut state, index))
+        };
+        attempt().or_else(|| {
+            let mut busy = Marks::default();
+            busy.extend(self.state.lock().busy_marks());
+            busy.iter().for_each(|mark| _ = mark.poll());
+            attempt()
+        })
+    }
+
+    fn is_half_used(&self, state: &State) -> bool {
+        state.large >= self.max_large / 2
+            && state.slots.iter().filter(|entry| !entry.small && !entry.is_free()).count()
+                + state.growing
+                >= self.max_large / 2
+    }
+
+    fn grow_large(self: &Arc<Self>, state: &mut State, wanted: usize) {
+        for _ in state.growing..wanted.min(MAX_GROWING) {
+            if state.large < self.max_large {
+                self.grow(state, false);
+            }
+        }
+    }
+
+    /// Pinning takes a millisecond or so, which a poll does not have.
+    fn grow(self: &Arc<Self>, state: &mut State, small: bool) {
+        if state.failure.as_ref().is_some_and(|(at, _)| at.elapsed() < RETRY_AFTER) {
+            return;
+        }
+        state.failure = None;
+        state.has_small |= small;
+        state.large += usize::from(!small);
+        state.growing += 1;
+        let staging = self.clone();
+        chores::spawn(move || staging.pin_segment(small));
+    }
+
+    fn pin_segment(&self, small: bool) {
+        let (bytes, step) = if small {
+            (self.slot_size.min(32 * SMALL_SLOT), SMALL_SLOT)
+        } else {
+            (self.slot_size, self.slot_size)
+        };
+        let memory = self.driver.allocate(MemoryKind::Pinned, bytes).map(Arc::<dyn Memory>::from);
+        let mut state = self.state.lock();
+        state.growing -= 1;
+        match memory {
+            Ok(memory) => state.slots.extend((0..bytes).step_by(step).map(|offset| Entry {
+                memory: memory.clone(),
+                offset,
+                small,
+                holder: Holder::Nobody,
+                busy_until: None,
+            })),
+            Err(error) => {
+                state.has_small &= !small;
+                state.large -= usize::from(!small);
+                state.failure = Some((Instant::now(), error));
+            }
+        }
+        self.changed(&state);
+    }
+
+    fn changed(&self, state: &State) {
+        if state.keeper_running {
+            self.keeper.rouse();
+        }
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let state = self.state.get_mut();
+        if !state.slots.is_empty() {
+            let mut busy = Marks::default();
+            busy.extend(state.busy_marks());
+            drop_after(busy, std::mem::take(&mut state.slots));
+        }
+    }
+}
