@@ -12,12 +12,3 @@ pub mod spin;
 
 pub use device_id::DeviceId;
 pub use error::{Error, ErrorKind, Origin, Result};
-
-/// TEMPORARY tuning knob.
-#[macro_export]
-macro_rules! knob {
-    ($name:literal, $default:expr) => {{
-        static V: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
-        *V.get_or_init(|| std::env::var($name).map_or($default, |v| v.parse().unwrap()))
-    }};
-}

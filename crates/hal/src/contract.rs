@@ -58,7 +58,7 @@ pub struct Rules {
     pub largest_block: usize,
     /// Whether several buffers may share one device allocation.
     pub splittable: bool,
-    /// The unfinished commands, each with a fence, that a queue takes without blocking its caller.
+    /// The unfinished commands, each of up to two copies and a fence, that a queue takes without blocking its caller.
     pub queue_depth: u64,
 }
 
@@ -156,7 +156,7 @@ pub enum FenceUse {
     Spin,
     /// A thread may sleep on it for long.
     Sleep,
-    /// As `Sleep`, and it notes the time at which it passes.
+    /// It notes the time at which it passes.
     Time,
 }
 

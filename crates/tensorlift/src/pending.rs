@@ -60,10 +60,10 @@ pub(crate) enum Blocker {
 }
 
 impl Blocker {
-    fn is_clear(&self) -> bool {
+    fn spin(&self) -> bool {
         match self {
-            Self::Mark(mark) => mark.poll(),
-            Self::Slot(request) => request.is_answered(),
+            Self::Mark(mark) => mark.spin(),
+            Self::Slot(request) => spin::until(|| request.is_answered()),
         }
     }
 
@@ -157,7 +157,7 @@ impl<'a, T, E> Pending<'a, T, E> {
     fn run(&mut self, pace: Pace) -> Step<Result<T, E>> {
         loop {
             match self.step(pace) {
-                Step::Wait(blocker) if !spin::until(|| blocker.is_clear()) => {
+                Step::Wait(blocker) if !blocker.spin() => {
                     return Step::Wait(blocker);
                 }
                 done @ Step::Done(_) => return done,

@@ -99,7 +99,8 @@ impl Bench {
             self.pinned("pinned download", 0, bytes)?;
         }
         self.pinned("pinned both ways", large, large)?;
-        self.batch(1000, 4 * KIB)?;
+        self.new_buffers(1, small)?;
+        self.new_buffers(1000, small)?;
         self.small_during_large(small, large)?;
         self.allocate(MIB)?;
         [small, large].into_iter().try_for_each(|bytes| self.awaited(bytes))?;
@@ -293,8 +294,11 @@ impl Bench {
         Ok(())
     }
 
-    fn batch(&mut self, count: usize, each: usize) -> Result<()> {
-        let case = format!("batch of {count} x {}", label(each));
+    fn new_buffers(&mut self, count: usize, each: usize) -> Result<()> {
+        let case = match count {
+            1 => format!("upload {} to a new buffer", label(each)),
+            _ => format!("upload a batch of {count} x {}", label(each)),
+        };
         if !self.wants(&case) {
             return Ok(());
         }
@@ -302,6 +306,9 @@ impl Bench {
             let range = self.next_range(count * each);
             let members: Vec<_> = self.source[range.clone()].chunks(each).collect();
             match who {
+                Who::Tensorlift if count == 1 => {
+                    Ok(Some(Box::new(self.stream.upload(members[0]).wait()?)))
+                }
                 Who::Tensorlift => {
                     Ok(Some(Box::new(self.stream.upload_batch::<u8, _>(&members).wait()?)))
                 }

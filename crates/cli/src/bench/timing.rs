@@ -12,7 +12,7 @@ use cpu_time::ProcessTime;
 
 /// The contenders take turns this often, so that a slow spell of the machine hits all of them.
 const ROUNDS: usize = 3;
-const ROUND_TIME: Duration = Duration::from_millis(40);
+const ROUND_TIME: Duration = Duration::from_millis(25);
 /// Long enough for every worker to fall asleep.
 const IDLE_TIME: Duration = Duration::from_millis(2);
 

@@ -1,13 +1,14 @@
 //! Fences, as pooled CUDA events.
 
-use std::{ptr, sync::Arc, thread, time::Duration};
+use std::{ptr, sync::Arc, time::Duration};
 
-use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUresult, CUstream};
+use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUstream};
 use parking_lot::Mutex;
 
 use super::{
     context::Context,
-    library::{self, call, check},
+    flag::nap_until_passed,
+    library::{self, call, check, check_ready},
 };
 use crate::{Fence, FenceUse, Result, own_fence};
 
@@ -28,13 +29,20 @@ impl Events {
         Self { context, unused: Default::default() }
     }
 
+    /// The event keeps `share` for as long as it is in use.
+    ///
     /// # Safety
     /// `stream` must be a live stream of this context.
-    pub unsafe fn record(self: &Arc<Self>, stream: CUstream, usage: FenceUse) -> Result<Event> {
+    pub unsafe fn record(
+        self: &Arc<Self>,
+        stream: CUstream,
+        usage: FenceUse,
+        share: Option<Arc<()>>,
+    ) -> Result<Event> {
         let _entered = self.context.enter()?;
         let unused = self.unused[usage as usize].lock().pop();
         let raw = unused.map_or_else(|| create(usage), Ok)?;
-        let event = Event { events: self.clone(), raw, usage };
+        let event = Event { events: self.clone(), raw, usage, _share: share };
         // SAFETY: both handles are live. Recording again does not disturb earlier waits on the event.
         unsafe { call!(cuEventRecord(event.raw.0, stream)) }?;
         Ok(event)
@@ -48,7 +56,7 @@ fn create(usage: FenceUse) -> Result<RawEvent> {
     let flags = match usage {
         FenceUse::Spin => untimed,
         FenceUse::Sleep => untimed | waking,
-        FenceUse::Time => waking,
+        FenceUse::Time => CUevent_flags::CU_EVENT_DEFAULT as u32,
     };
     let mut raw = ptr::null_mut();
     // SAFETY: `raw` is a valid place for the result.
@@ -69,6 +77,7 @@ pub(super) struct Event {
     events: Arc<Events>,
     raw: RawEvent,
     usage: FenceUse,
+    _share: Option<Arc<()>>,
 }
 
 impl Event {
@@ -81,21 +90,13 @@ impl Fence for Event {
     fn poll(&self) -> Result<bool> {
         let _entered = self.events.context.enter()?;
         // SAFETY: the event is live.
-        match unsafe { sys::cuEventQuery(self.raw()) } {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            status => check("cuEventQuery", status).map(|()| true),
-        }
+        check_ready("cuEventQuery", unsafe { sys::cuEventQuery(self.raw()) })
     }
 
     fn block(&self) -> Result<()> {
-        if self.usage == FenceUse::Spin {
+        if self.usage != FenceUse::Sleep {
             // The driver would spin on this kind of event without limit.
-            let mut nap = Duration::from_micros(10);
-            while !self.poll()? {
-                thread::sleep(nap);
-                nap = (nap * 2).min(Duration::from_millis(10));
-            }
-            return Ok(());
+            return nap_until_passed(self);
         }
         let _entered = self.events.context.enter()?;
         // SAFETY: the event is live.

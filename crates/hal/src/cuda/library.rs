@@ -51,9 +51,11 @@ const SYMBOLS: &[&str] = &[
     "cuMemsetD8Async",
     "cuStreamCreateWithPriority",
     "cuStreamDestroy_v2",
+    "cuStreamQuery",
     "cuStreamSynchronize",
     "cuStreamWaitEvent",
     "cuStreamWaitValue32_v2",
+    "cuStreamWriteValue32_v2",
 ];
 
 /// Calls a driver function and gives its status as a `Result`.
@@ -105,6 +107,15 @@ fn load_once() -> std::result::Result<Loaded, String> {
 #[inline]
 pub(super) fn check(call: &'static str, status: CUresult) -> Result<()> {
     if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(describe(call, status)) }
+}
+
+/// The status of a query: whether the work has finished.
+pub(super) fn check_ready(call: &'static str, status: CUresult) -> Result<bool> {
+    if status == CUresult::CUDA_ERROR_NOT_READY {
+        Ok(false)
+    } else {
+        check(call, status).map(|()| true)
+    }
 }
 
 #[cold]

@@ -3,20 +3,22 @@
 mod context;
 mod describe;
 mod event;
+mod flag;
 mod gate;
 mod library;
 mod memory;
 mod queue;
+mod word;
 
 use std::{any::Any, ptr::NonNull, sync::Arc};
 
 use context::Context;
 use cudarc::driver::sys::{CUdevice, CUresult};
 use event::Events;
-use gate::Gates;
 use library::call;
 use memory::{DeviceMemory, PinnedMemory};
 use queue::CudaQueue;
+use word::Words;
 
 use crate::{
     Backend, DeviceId, DeviceInfo, Driver, ErrorKind, HostMemory, Memory, MemoryKind, Priority,
@@ -55,8 +57,8 @@ impl Backend for Cuda {
     fn open(&self, index: usize) -> Result<Box<dyn Driver>> {
         let context = Arc::new(Context::retain(device_at(index)?)?);
         let events = Arc::new(Events::new(context.clone()));
-        let gates = Arc::new(Gates::new(context.clone()));
-        Ok(Box::new(CudaDriver { context, events, gates }))
+        let words = Arc::new(Words::new(context.clone()));
+        Ok(Box::new(CudaDriver { context, events, words }))
     }
 }
 
@@ -64,18 +66,20 @@ impl Backend for Cuda {
 struct CudaDriver {
     context: Arc<Context>,
     events: Arc<Events>,
-    gates: Arc<Gates>,
+    words: Arc<Words>,
 }
 
-// SAFETY: queues are CUDA streams and fences are CUDA events, which order work as the contract
-// asks. Pinned memory is a zeroed mapping. A context that faults runs nothing further.
+// SAFETY: queues are CUDA streams and fences are events or words that a stream writes, which order
+// work as the contract asks.
+// Pinned memory is a zeroed mapping. A context that faults runs nothing further.
 unsafe impl Driver for CudaDriver {
     fn rules(&self) -> Rules {
         Rules {
             alignment: 256,
             largest_block: isize::MAX as usize,
             splittable: true,
-            queue_depth: tensorlift_core::knob!("DEPTH", 32) as u64,
+            // The driver blocks its caller at about 1,020 unfinished calls.
+            queue_depth: 192,
         }
     }
 

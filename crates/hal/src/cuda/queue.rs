@@ -1,28 +1,73 @@
 //! Queues, as CUDA streams.
 
 use std::{
+    any::Any,
     ffi::c_void,
     ptr::{self, NonNull},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
-use cudarc::driver::sys::{CUstream, CUstream_flags};
+use cudarc::driver::sys::{self, CUstream, CUstream_flags};
 
-use super::{CudaDriver, event::Event, library::call};
+use super::{
+    CudaDriver,
+    context::Context,
+    event::Event,
+    flag::Flag,
+    gate::Gate,
+    library::{call, check_ready},
+    word::Word,
+};
 use crate::{CopySpec, Direction, Fence, FenceUse, FillSpec, Priority, Queue, Result, own_fence};
 
-pub(super) struct CudaQueue {
-    driver: CudaDriver,
-    stream: CUstream,
+/// The driver blocks its caller at the 57th unfinished event of a stream that can wake a thread.
+const MAX_WAKING_EVENTS: usize = 48;
+
+/// A flag is seen sooner than an event, but keeps the link idle for longer between two copies.
+const MAX_FLAGGED_COPY: usize = 256 << 10;
+
+pub(super) struct RawStream {
+    context: Arc<Context>,
+    pub handle: CUstream,
+    /// Advanced by each [`Flag`].
+    pub progress: Word,
 }
 
 // SAFETY: the driver lets any thread use a stream, and several at once.
-unsafe impl Send for CudaQueue {}
+unsafe impl Send for RawStream {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for CudaQueue {}
+unsafe impl Sync for RawStream {}
+
+impl RawStream {
+    /// Fails if the stream has faulted.
+    pub fn check(&self) -> Result<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: the stream is live.
+        check_ready("cuStreamQuery", unsafe { sys::cuStreamQuery(self.handle) }).map(drop)
+    }
+}
+
+impl Drop for RawStream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is live. The driver returns at once, and lets queued work finish.
+        self.context.release(|| unsafe { call!(cuStreamDestroy_v2(self.handle)) });
+    }
+}
+
+pub(super) struct CudaQueue {
+    driver: CudaDriver,
+    stream: Arc<RawStream>,
+    /// Each waking event in use has a share of this.
+    waking_events: Arc<()>,
+    last_copy: AtomicUsize,
+}
 
 impl CudaQueue {
     pub fn new(driver: CudaDriver, priority: Priority) -> Result<Self> {
+        let progress = driver.words.take()?;
         let entered = driver.context.enter()?;
         let (mut normal, mut highest, mut stream) = (0, 0, ptr::null_mut());
         // Without this flag, other libraries' work on the null stream would serialise ours.
@@ -34,26 +79,29 @@ impl CudaQueue {
             call!(cuStreamCreateWithPriority(&mut stream, flags, level))?;
         }
         drop(entered);
-        Ok(Self { driver, stream })
+        let stream =
+            Arc::new(RawStream { context: driver.context.clone(), handle: stream, progress });
+        Ok(Self { driver, stream, waking_events: Arc::default(), last_copy: AtomicUsize::new(0) })
     }
 }
 
 impl Queue for CudaQueue {
     unsafe fn copy(&self, copy: &CopySpec) -> Result<()> {
         let _entered = self.driver.context.enter()?;
+        self.last_copy.store(copy.bytes, Relaxed);
         let (from, to) = (copy.from.address(), copy.to.address());
         // SAFETY: the caller vouches for the ranges, and the stream is live. With unified addressing,
         // a device-to-device copy also reaches a peer.
         unsafe {
             match copy.direction {
                 Direction::Upload => {
-                    call!(cuMemcpyHtoDAsync_v2(to, from as _, copy.bytes, self.stream))
+                    call!(cuMemcpyHtoDAsync_v2(to, from as _, copy.bytes, self.stream.handle))
                 }
                 Direction::Download => {
-                    call!(cuMemcpyDtoHAsync_v2(to as _, from, copy.bytes, self.stream))
+                    call!(cuMemcpyDtoHAsync_v2(to as _, from, copy.bytes, self.stream.handle))
                 }
                 Direction::OnDevice => {
-                    call!(cuMemcpyDtoDAsync_v2(to, from, copy.bytes, self.stream))
+                    call!(cuMemcpyDtoDAsync_v2(to, from, copy.bytes, self.stream.handle))
                 }
             }
         }
@@ -66,45 +114,53 @@ impl Queue for CudaQueue {
         // SAFETY: the caller vouches for the range and its alignment, and the stream is live.
         unsafe {
             match fill.period {
-                1 => call!(cuMemsetD8Async(to, pattern as u8, count, self.stream)),
-                2 => call!(cuMemsetD16Async(to, pattern as u16, count, self.stream)),
-                _ => call!(cuMemsetD32Async(to, pattern, count, self.stream)),
+                1 => call!(cuMemsetD8Async(to, pattern as u8, count, self.stream.handle)),
+                2 => call!(cuMemsetD16Async(to, pattern as u16, count, self.stream.handle)),
+                _ => call!(cuMemsetD32Async(to, pattern, count, self.stream.handle)),
             }
         }
     }
 
     fn signal(&self, usage: FenceUse) -> Result<Arc<dyn Fence>> {
+        let share = (usage == FenceUse::Sleep
+            && Arc::strong_count(&self.waking_events) <= MAX_WAKING_EVENTS)
+            .then(|| self.waking_events.clone());
+        let usage =
+            if usage == FenceUse::Sleep && share.is_none() { FenceUse::Spin } else { usage };
+        if usage == FenceUse::Spin && self.last_copy.load(Relaxed) <= MAX_FLAGGED_COPY {
+            return Ok(Arc::new(Flag::raise(&self.stream)?));
+        }
         // SAFETY: the stream is live, and of the events' context.
-        Ok(Arc::new(unsafe { self.driver.events.record(self.stream, usage) }?))
+        Ok(Arc::new(unsafe { self.driver.events.record(self.stream.handle, usage, share) }?))
     }
 
     fn wait(&self, fence: &Arc<dyn Fence>) -> Result<()> {
+        if let Some(flag) = (&**fence as &dyn Any).downcast_ref::<Flag>() {
+            // SAFETY: the stream is live. The flag's write was queued before this wait, so the two
+            // cannot deadlock even if the streams share a hardware queue.
+            return unsafe { flag.stream.progress.wait_on(self.stream.handle, flag.value) };
+        }
         let _entered = self.driver.context.enter()?;
         // SAFETY: both handles are live.
-        unsafe { call!(cuStreamWaitEvent(self.stream, own_fence::<Event>(&**fence).raw(), 0)) }
+        unsafe {
+            call!(cuStreamWaitEvent(self.stream.handle, own_fence::<Event>(&**fence).raw(), 0))
+        }
     }
 
     fn hold(&self) -> Result<Box<dyn Send + Sync>> {
-        // SAFETY: the stream is live, and of the gates' context.
-        Ok(Box::new(unsafe { self.driver.gates.close(self.stream) }?))
+        // SAFETY: the stream is live, and of the words' context.
+        Ok(Box::new(unsafe { Gate::close(&self.driver.words, self.stream.handle) }?))
     }
 
     fn finish(&self) -> Result<()> {
         let _entered = self.driver.context.enter()?;
         // SAFETY: the stream is live.
-        unsafe { call!(cuStreamSynchronize(self.stream)) }
+        unsafe { call!(cuStreamSynchronize(self.stream.handle)) }
     }
 
     fn foreign(&self, work: &mut dyn FnMut(Option<NonNull<c_void>>)) -> Result<()> {
         let _entered = self.driver.context.enter()?;
-        work(NonNull::new(self.stream.cast()));
+        work(NonNull::new(self.stream.handle.cast()));
         Ok(())
-    }
-}
-
-impl Drop for CudaQueue {
-    fn drop(&mut self) {
-        // SAFETY: the stream is live. The driver returns at once, and lets queued work finish.
-        self.driver.context.release(|| unsafe { call!(cuStreamDestroy_v2(self.stream)) });
     }
 }

@@ -51,6 +51,8 @@ pub(super) struct Arena {
     segments: Vec<Option<Segment>>,
     blocks: Vec<Block>,
     unused_ids: Vec<BlockId>,
+    /// The block freed last. It is left whole until the next call, which often wants just that.
+    recent: Option<BlockId>,
     classes: Vec<Vec<BlockId>>,
     /// One bit for each class that has a block.
     occupied: [u64; CLASSES / 64],
@@ -69,6 +71,7 @@ impl Arena {
             segments,
             blocks,
             unused_ids,
+            recent: None,
             classes: vec![Vec::new(); CLASSES],
             occupied,
         }
@@ -109,6 +112,14 @@ impl Arena {
         search: Search,
         can_follow: impl Fn(&Mark) -> bool,
     ) -> Option<(BlockId, Marks)> {
+        let usable =
+            |block: &Block| block.marks.iter().all(|mark| can_follow(mark) || mark.passed());
+        if let Some(id) =
+            self.recent.take_if(|&mut id| self.blocks[id].size == size && usable(&self.blocks[id]))
+        {
+            return Some((id, std::mem::take(&mut self.blocks[id].marks)));
+        }
+        self.settle();
         let (look, largest_segment) = match search {
             Search::Thorough => (usize::MAX, usize::MAX),
             Search::Quick if self.splittable => {
@@ -118,9 +129,7 @@ impl Arena {
         };
         let suits = |&id: &BlockId| {
             let block = &self.blocks[id];
-            block.size >= size
-                && self.segment(id).size <= largest_segment
-                && block.marks.iter().all(|mark| can_follow(mark) || mark.passed())
+            block.size >= size && self.segment(id).size <= largest_segment && usable(block)
         };
         let mut class = class_of(size);
         let id = loop {
@@ -131,7 +140,6 @@ impl Arena {
             }
         };
         self.unshelve(id);
-        self.blocks[id].marks.forget_passed();
         self.shrink(id, size);
         Some((id, std::mem::take(&mut self.blocks[id].marks)))
     }
@@ -155,11 +163,23 @@ impl Arena {
         rest
     }
 
-    /// Frees a block. It merges with a free neighbour only if the same streams use both, so that a
-    /// stalled stream never ties up idle memory.
-    pub fn free(&mut self, mut id: BlockId, mut marks: Marks) {
-        marks.forget_passed();
+    /// Frees a block that `marks` may still be using.
+    pub fn free(&mut self, id: BlockId, marks: Marks) {
+        self.settle();
         self.blocks[id].marks = marks;
+        self.recent = Some(id);
+    }
+
+    fn settle(&mut self) {
+        if let Some(id) = self.recent.take() {
+            self.merge_and_shelve(id);
+        }
+    }
+
+    /// A block merges with a free neighbour only if the same streams use both, so that a stalled
+    /// stream never ties up idle memory.
+    fn merge_and_shelve(&mut self, mut id: BlockId) {
+        self.blocks[id].marks.forget_passed();
         while let Some(before) = self.blocks[id].before.filter(|&other| self.can_merge(id, other)) {
             self.unshelve(before);
             self.absorb(before, id);
@@ -174,18 +194,18 @@ impl Arena {
 
     /// The work that free blocks still wait for.
     pub fn unfinished(&self) -> impl Iterator<Item = &Mark> {
-        self.free_blocks().flat_map(|id| self.blocks[id].marks.iter())
+        self.free_blocks().chain(self.recent).flat_map(|id| self.blocks[id].marks.iter())
     }
 
     /// Merges the blocks whose uses have ended since they were freed.
     pub fn merge_finished(&mut self) {
+        self.settle();
         let changed = |&id: &BlockId| self.blocks[id].marks.iter().any(Mark::passed);
         let ids: Vec<_> = self.free_blocks().filter(changed).collect();
         for id in ids {
             if self.blocks[id].shelved_at.is_some() {
                 self.unshelve(id);
-                let marks = std::mem::take(&mut self.blocks[id].marks);
-                self.free(id, marks);
+                self.merge_and_shelve(id);
             }
         }
     }
@@ -217,7 +237,8 @@ impl Arena {
     fn shrink(&mut self, id: BlockId, size: usize) {
         if self.splittable && self.blocks[id].size > size {
             let rest = self.split(id, size);
-            self.free(rest, self.blocks[id].marks.clone());
+            self.blocks[rest].marks = self.blocks[id].marks.clone();
+            self.merge_and_shelve(rest);
         }
     }
 

@@ -94,17 +94,21 @@ impl Entry {
     pub fn issue(mut self) {
         let work = std::mem::replace(&mut self.work, Work::Nothing);
         let is_job = matches!(work, Work::Job(_));
-        let wants_fence = matches!(&work, Work::Copies(copies) if copies.iter().any(|copy| copy.direction != Direction::OnDevice));
-        let mut fence = None;
-        let result = self.check().and_then(|()| self.perform(work, &mut fence));
+        let wants_fence = match &work {
+            Work::Copies(copies) => copies.iter().any(|copy| copy.direction != Direction::OnDevice),
+            work => matches!(work, Work::Stamp(_)),
+        };
+        let result = self.check().and_then(|()| self.perform(work));
+        if is_job {
+            return self.end(result, Ending::Finished);
+        }
         // Regular fences let a full queue be refilled before it runs dry.
         let interval = (self.timeline().driver.rules().queue_depth / 4).max(1);
-        if !is_job && fence.is_none() && (wants_fence || self.mark.number.is_multiple_of(interval))
-        {
-            let usage = if self.prompt { FenceUse::Spin } else { FenceUse::Sleep };
-            fence = self.timeline().queue.signal(usage).ok();
-        }
-        self.end(result, if is_job { Ending::Finished } else { Ending::Queued(fence) });
+        let usage = if self.prompt { FenceUse::Spin } else { FenceUse::Sleep };
+        let fence = (wants_fence || self.mark.number.is_multiple_of(interval))
+            .then(|| self.timeline().queue.signal(usage).ok())
+            .flatten();
+        self.end(result, Ending::Queued(fence));
     }
 
     /// Says whether the command may run.
@@ -119,7 +123,7 @@ impl Entry {
             .map_or(Ok(()), |cause| Err(origin.error(ErrorKind::Poisoned(cause))))
     }
 
-    fn perform(&self, work: Work, fence: &mut Option<Arc<dyn Fence>>) -> Result<()> {
+    fn perform(&self, work: Work) -> Result<()> {
         let queue = &self.timeline().queue;
         match work {
             Work::Nothing | Work::Turn => Ok(()),
@@ -129,9 +133,7 @@ impl Entry {
             Work::Copies(copies) => copies.iter().try_for_each(|copy| unsafe { queue.copy(copy) }),
             // SAFETY: as for copies.
             Work::Fill(fill) => unsafe { queue.fill(&fill) },
-            Work::Stamp(stamp) => queue
-                .signal(FenceUse::Time)
-                .map(|timed| *fence = Some(stamp.get_or_init(|| timed).clone())),
+            Work::Stamp(stamp) => queue.signal(FenceUse::Time).map(|timed| _ = stamp.set(timed)),
         }
         .map_err(|kind| self.outcome.origin().error(kind))
     }

@@ -222,15 +222,30 @@ impl Mark {
 
     /// Spins briefly, and then sleeps, until it has passed.
     pub fn block(&self) {
-        if !spin::until(|| self.poll()) {
+        if !self.spin() {
             self.sleep();
         }
     }
 
+    /// Whether it passes within a brief spin.
+    pub fn spin(&self) -> bool {
+        let mut next = None;
+        spin::until(|| {
+            // Only the fence is polled until it has news, which keeps the loop tight and takes no lock.
+            if next.as_ref().is_some_and(|fence: &Arc<dyn Fence>| matches!(fence.poll(), Ok(false)))
+            {
+                return false;
+            }
+            self.poll() || {
+                next = self.timeline.next_fence(self.number).map(|(_, fence)| fence);
+                false
+            }
+        })
+    }
+
     pub fn sleep(&self) {
         while !self.passed() {
-            let fence = self.timeline.cover(&mut self.timeline.state.lock(), self.number);
-            if let Some(fence) = fence {
+            if let Some(fence) = self.timeline.next_fence(self.number) {
                 self.timeline.block_on(fence);
             } else {
                 sleep_until_any(std::slice::from_ref(self), &Arc::default(), None);

@@ -87,7 +87,9 @@ impl Usage {
     /// Takes the uses that may not have ended.
     pub fn take_marks(&mut self) -> Marks {
         let mut marks = std::mem::take(&mut self.readers);
-        marks.extend(&self.writer);
+        if let Some(writer) = &self.writer {
+            marks.add(writer);
+        }
         marks
     }
 }

@@ -13,10 +13,9 @@ use std::{
 use tensorlift_core::{
     Result,
     crew::{self, Scope},
-    host_copy::Stores,
 };
 
-use super::{Way, link::Link, staging::Slot};
+use super::{link::Link, staging::Slot};
 
 /// Several threads share each chunk, so that the first is ready early and few slots are needed.
 const MIN_PIECE: usize = 64 << 10;
@@ -55,18 +54,13 @@ pub(super) fn with_copier<R>(link: &Link<'_>, body: impl FnOnce(&mut Copier<'_, 
 }
 
 fn copy(link: &Link<'_>, range: Range<usize>, staged_at: usize) {
-    let stores = match link.host.way {
-        Way::Up if link.len() >= tensorlift_core::knob!("UP_NT_FROM", 4 << 20) => Stores::Streaming,
-        Way::Up => Stores::Cached,
-        Way::Down => Stores::for_size(link.len()),
-    };
+    let (staged, stores) = (
+        ptr::with_exposed_provenance_mut(staged_at),
+        link.host.way.stores(link.len(), link.threads()),
+    );
     // SAFETY: the copier holds the slot, which no copy on the device is using, and it hands each
     // range of the line to one thread.
-    let result =
-        unsafe { link.host.exchange(range, ptr::with_exposed_provenance_mut(staged_at), stores) };
-    if let Err(kind) = result {
-        link.outcome.fail(link.outcome.origin().error(kind));
-    }
+    unsafe { link.host.exchange(range, staged, stores, &link.outcome) };
 }
 
 impl Copier<'_, '_> {
@@ -86,9 +80,11 @@ impl Copier<'_, '_> {
             copy(self.link, range.clone(), staged_at);
             return self.chunks.push_back(Chunk { range, slot, pieces_left: None });
         }
-        let step = (range.len() / self.link.threads())
-            .next_power_of_two()
-            .clamp(MIN_PIECE, tensorlift_core::knob!("PIECE", 256 << 10));
+        let step = if range.len() < 2 * MIN_PIECE * self.link.threads() {
+            MIN_PIECE
+        } else {
+            2 * MIN_PIECE
+        };
         let left = Arc::new(AtomicUsize::new(range.len().div_ceil(step)));
         self.chunks.push_back(Chunk {
             range: range.clone(),

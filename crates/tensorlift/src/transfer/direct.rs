@@ -2,7 +2,11 @@
 
 use std::ops::Range;
 
-use tensorlift_core::{Result, crew, host_copy::Stores, pages};
+use tensorlift_core::{
+    Result, crew,
+    host_copy::{self, Stores},
+    pages,
+};
 
 use super::link::Link;
 use crate::{
@@ -90,23 +94,24 @@ impl Direct {
 /// The regions must be ordered for this access.
 fn copy(link: &Link<'_>, range: Range<usize>) -> Result<()> {
     let stores = Stores::for_size(link.len());
-    let step = if link.len() >= 8 * pages::HUGE { pages::HUGE } else { 256 << 10 };
-    crew::for_each(link.threads(), crew::pieces(range, step), |piece| {
-        for part in link.regions.overlapping(piece.clone()) {
-            let first = part.item.pointer().expect("`Direct::new` has checked this");
+    let step = host_copy::piece_size(link.len());
+    let threads = if link.len() > 2 * step { link.threads() } else { 1 };
+    crew::for_each(threads, crew::pieces(range, step), |piece| {
+        for part in
+            link.regions.overlapping(piece.clone()).take_while(|_| link.outcome.check().is_ok())
+        {
+            let first = part
+                .item
+                .pointer()
+                .expect("`Direct::new` has checked this")
+                .as_ptr()
+                .wrapping_add(part.within.start);
             let start = piece.start + part.offset;
             // SAFETY: the range lies in the region, which is initialised and ordered for this access,
             // and each piece goes to one thread.
-            let result = link.outcome.check().is_ok().then(|| unsafe {
-                link.host.exchange(
-                    start..start + part.within.len(),
-                    first.as_ptr().add(part.within.start),
-                    stores,
-                )
-            });
-            if let Some(Err(kind)) = result {
-                link.outcome.fail(link.outcome.origin().error(kind));
-            }
+            unsafe {
+                link.host.exchange(start..start + part.within.len(), first, stores, &link.outcome)
+            };
         }
     });
     link.outcome.check()

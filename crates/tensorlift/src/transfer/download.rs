@@ -6,7 +6,7 @@ use tensorlift_core::Result;
 
 use super::{
     copier::with_copier,
-    link::{Link, Supply, window},
+    link::{Link, Supply},
     staging::Claim,
 };
 use crate::{
@@ -46,11 +46,11 @@ impl Download {
                     .lost
                     .last()
                     .cloned()
-                    .unwrap_or(supply.next..supply.next + left.min(link.chunk_size(left / 2)));
+                    .unwrap_or(supply.next..supply.next + left.min(link.chunk_size(left)));
 
                 if has_time
                     && !range.is_empty()
-                    && held < window()
+                    && held < link.window()
                     && let Some(mut slot) = supply.take(link, &range, held)?
                 {
                     if self.lost.pop().is_none() {

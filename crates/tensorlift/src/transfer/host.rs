@@ -4,12 +4,12 @@ use std::{marker::PhantomData, ops::Range, slice};
 
 use bytemuck::Pod;
 use tensorlift_core::{
-    ErrorKind,
-    host_copy::{self, Stores},
+    host_copy::{Stores, Writer},
     pages,
 };
 
 use super::{FileRange, Way, spans::Spans};
+use crate::order::Outcome;
 
 /// From this size, new memory is worth faulting in ahead, on huge pages.
 const POPULATE_FROM: usize = 2 * pages::HUGE;
@@ -54,6 +54,10 @@ impl<'a> HostSide<'a> {
         unsafe { Self::new(Way::Down, Spans::one(bytes, part)) }
     }
 
+    pub fn len(&self) -> usize {
+        self.parts.end()
+    }
+
     /// Whether it can be copied without waiting for a disk.
     pub fn is_in_memory(&self) -> bool {
         self.parts.all().all(|part| !matches!(part.item, Part::File(_)))
@@ -74,7 +78,7 @@ impl<'a> HostSide<'a> {
         }
     }
 
-    /// Copies a range of the line to `other` going up, or from it going down.
+    /// Copies a range of the line to `other` going up, or from it going down. A failure goes to `outcome`.
     ///
     /// # Safety
     /// `other` must have `range.len()` initialised bytes with no conflicting access, and no other
@@ -84,18 +88,20 @@ impl<'a> HostSide<'a> {
         range: Range<usize>,
         other: *mut u8,
         stores: Stores,
-    ) -> Result<(), ErrorKind> {
-        for part in self.parts.overlapping(range) {
+        outcome: &Outcome,
+    ) {
+        let writer = Writer::new(stores);
+        let result = self.parts.overlapping(range).try_for_each(|part| {
             let (at, len) = (part.within.start, part.within.len());
             // SAFETY: the overlap lies within both the part, which `new` vouches for, and `other`.
             unsafe {
                 let other = other.add(part.offset);
                 match (part.item, self.way) {
                     (Part::Memory(own) | Part::Fresh(own), Way::Up) => {
-                        host_copy::copy(own.add(at), other, len, stores)
+                        writer.copy(own.add(at), other, len)
                     }
                     (Part::Memory(own) | Part::Fresh(own), Way::Down) => {
-                        host_copy::copy(other, own.add(at), len, stores)
+                        writer.copy(other, own.add(at), len)
                     }
                     (Part::File(file), Way::Up) => {
                         file.read(at, slice::from_raw_parts_mut(other, len))?
@@ -105,7 +111,10 @@ impl<'a> HostSide<'a> {
                     }
                 }
             }
+            Ok(())
+        });
+        if let Err(kind) = result {
+            outcome.fail(outcome.origin().error(kind));
         }
-        Ok(())
     }
 }

@@ -11,6 +11,7 @@ use super::{
     direct::Direct,
     download::Download,
     host::HostSide,
+    small::Small,
     spans::Spans,
     staging::Slot,
     upload::{Until, Upload},
@@ -22,11 +23,7 @@ use crate::{
     pending::{Blocker, Step},
 };
 
-/// The chunks of one transfer that may have slots at once. It bounds how long another stream's copy
-/// waits for the link.
-pub(super) fn window() -> usize {
-    tensorlift_core::knob!("WINDOW", 6)
-}
+const MIN_CHUNK: usize = 512 << 10;
 
 /// A transfer's two ends, and the stream that joins them.
 pub(super) struct Link<'a> {
@@ -65,23 +62,39 @@ impl<'a> Link<'a> {
     }
 
     pub fn start(self, until: Until) -> Pending<'a, ()> {
-        let origin = self.outcome.origin();
-        let mut direct = Direct::new(&self, until == Until::Finished);
-        let (mut upload, mut download) = (Upload::new(until), Download::default());
-        let mut supply = Supply::default();
-        Pending::new(origin, move |pace| {
-            if let Some(step) = direct.as_mut().and_then(|direct| direct.advance(&self, pace)) {
-                return step;
+        let outcome = self.outcome.clone();
+        let (mut direct, mut link, mut small) =
+            (Direct::new(&self, until == Until::Finished), Some(self), None);
+        let (mut upload, mut download, mut supply) =
+            (Upload::new(until), Download::default(), Supply::default());
+        Pending::new(outcome.origin(), move |pace| {
+            if let (Some(link), Some(trying)) = (&link, &mut direct) {
+                if let Some(step) = trying.advance(link, pace) {
+                    return step;
+                }
+                (supply.next, direct) = (trying.next, None);
             }
-            if let Some(given_up) = direct.take() {
-                supply.next = given_up.next;
+            if small.is_none() && supply.is_untouched() {
+                small = Small::try_start(&mut link);
             }
-            match self.host.way {
-                Way::Up => upload.advance(&self, &mut supply, pace),
-                Way::Down => download.advance(&self, &mut supply, pace),
+            match (&link, &small) {
+                (Some(link), _) => match link.host.way {
+                    Way::Up => upload.advance(link, &mut supply, pace),
+                    Way::Down => download.advance(link, &mut supply, pace),
+                }
+                .unwrap_or_else(|error| Step::Done(Err(error))),
+                (None, Some(small)) if until == Until::Finished => {
+                    Step::after(&small.end, || small.finish(&outcome))
+                }
+                (None, _) => Step::Done(outcome.check()),
             }
-            .unwrap_or_else(|error| Step::Done(Err(error)))
         })
+    }
+
+    /// The chunks that may have slots at once. It bounds how long another stream's copy waits for the
+    /// link, and keeps an upload's slots in the shared cache.
+    pub fn window(&self) -> usize {
+        if self.host.way == Way::Up { 4 } else { 6 }
     }
 
     pub fn len(&self) -> usize {
@@ -95,12 +108,8 @@ impl<'a> Link<'a> {
     /// A chunk's size, given its distance from the end of the transfer at which the link would idle.
     /// Each copy costs the link a few microseconds, so only there are chunks small.
     pub fn chunk_size(&self, distance: usize) -> usize {
-        let smallest = tensorlift_core::knob!("MIN_CHUNK", 512 << 10);
         let largest = self.staging.slot_size.min(self.copy_ahead());
-        (distance * tensorlift_core::knob!("RAMP", 4) / 4)
-            .max(smallest)
-            .next_multiple_of(4096)
-            .min(largest)
+        (distance / 2).max(MIN_CHUNK).next_multiple_of(4096).min(largest)
     }
 
     /// The bytes that the crew may have in hand. A poll finishes them before it returns.
@@ -186,6 +195,10 @@ pub(super) struct Supply {
 }
 
 impl Supply {
+    fn is_untouched(&self) -> bool {
+        self.next == 0 && self.request.is_none()
+    }
+
     /// A slot for `range`, if one is at hand. `held` is how many the transfer has already.
     pub fn take(
         &mut self,
@@ -200,8 +213,8 @@ impl Supply {
                 return Ok(Some(slot));
             }
         }
-        let wanted = (link.len() - range.start).div_ceil(range.len()).min(window() - held);
-        Ok(link.staging.try_take(range.len(), wanted, || {
+        let wanted = (link.len() - range.start).div_ceil(range.len()).min(link.window() - held);
+        Ok(link.staging.try_take(link.host.way, range.len(), wanted, || {
             link.scheduler.delays(&link.uses(range.clone())).is_empty()
         }))
     }

@@ -17,6 +17,7 @@ mod link;
 mod memory_kinds;
 mod owned;
 mod settings;
+mod small;
 mod spans;
 mod staging;
 mod submission;
@@ -28,10 +29,25 @@ pub(crate) use lanes::Lanes;
 pub use memory_kinds::{Sink, Source};
 pub use settings::TransferSettings;
 pub(crate) use staging::{SlotRequest, Staging};
+use tensorlift_core::host_copy::Stores;
 
 /// Which way a transfer goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Way {
     Up,
     Down,
+}
+
+impl Way {
+    /// How `threads` threads should store the `bytes` of a staged transfer.
+    fn stores(self, bytes: usize, threads: usize) -> Stores {
+        match self {
+            Self::Down => Stores::for_size(bytes),
+            Self::Up if bytes <= 8 << 10 => Stores::Cached,
+            // Streaming crosses the memory bus three times, which slows the link of a long upload.
+            // Sharing crosses it once, but takes this many threads to keep up.
+            Self::Up if bytes >= 32 << 20 && threads >= 11 => Stores::Shared,
+            Self::Up => Stores::Streaming,
+        }
+    }
 }

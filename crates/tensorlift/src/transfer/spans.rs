@@ -37,6 +37,10 @@ impl<T> Spans<T> {
         Spans(self.0.iter().map(|(range, item)| (range.clone(), convert(item))).collect())
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn end(&self) -> usize {
         self.0.last().map_or(0, |(range, _)| range.end)
     }
@@ -56,6 +60,10 @@ impl<T> Spans<T> {
     }
 
     pub fn all(&self) -> impl Iterator<Item = Overlap<'_, T>> {
-        self.overlapping(0..self.end())
+        self.0.iter().map(|(span, item)| Overlap {
+            item,
+            within: 0..span.len(),
+            offset: span.start,
+        })
     }
 }

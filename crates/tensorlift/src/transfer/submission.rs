@@ -1,17 +1,16 @@
 //! Transfers that own their host memory: ordered at the call, and run without being polled.
 
-use std::{ptr, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
-use tensorlift_core::host_copy::Stores;
 use tensorlift_hal::Location;
 
 use super::{
     Way,
     host::HostSide,
     job,
-    link::{copies, uses},
+    link::{Link, copies, uses},
+    small::Small,
     spans::Spans,
-    staging::{SMALL_SLOT, Slot},
 };
 use crate::{
     Failed, Pending, Stream,
@@ -66,62 +65,45 @@ pub(super) unsafe fn submit<M: Send + 'static>(
     while let Some(mark) = scheduler.backlog.full_until() {
         mark.block();
     }
-    let submit = |work, range| {
-        // SAFETY: the work touches the declared regions, and either a slot that is marked busy or
-        // the memory, which the submission keeps until the last of these commands has ended.
-        scheduler.submit(unsafe { Command::new(work, uses(&regions, range, way), &outcome) })
-    };
-    let cross = |range: std::ops::Range<usize>, pinned: Location| {
-        submit(copies(&regions, range.clone(), way, pinned.plus(range.start)), range)
-    };
-    let exchange_with = move |host: &HostSide<'_>, slot: &Slot| {
-        // SAFETY: the slot is ours, has room, and the device is not using it.
-        unsafe {
-            host.exchange(
-                0..bytes,
-                ptr::with_exposed_provenance_mut(slot.address()),
-                Stores::Cached,
-            )
-        }
-        .map_err(|kind| origin.error(kind))
+    let submit = |work, uses| {
+        // SAFETY: the work touches the declared regions and the memory, which the submission keeps
+        // until the last of these commands has ended.
+        scheduler.submit(unsafe { Command::new(work, uses, &outcome) })
     };
 
-    let (mut early, mut arriving) = (None, None);
+    let (mut early, mut small) = (None, None);
     let end = if let Some(pinned) = pinned {
-        let last_part = if bytes >= 2 * WAKING_BYTES {
-            (bytes - tensorlift_core::knob!("WAKING", WAKING_BYTES)) / 4096 * 4096
-        } else {
-            0
+        let cross = |range: Range<usize>| {
+            submit(
+                copies(&regions, range.clone(), way, pinned.plus(range.start)),
+                uses(&regions, range, way),
+            )
         };
+        let last_part =
+            if bytes >= 2 * WAKING_BYTES { (bytes - WAKING_BYTES) / 4096 * 4096 } else { 0 };
         if last_part > 0 {
             regions
                 .all()
                 .filter(|_| way == Way::Up)
                 .for_each(|part| stream.heal(part.item, &outcome));
-            early = Some(cross(0..last_part, pinned));
+            early = Some(cross(0..last_part));
         }
-        cross(last_part..bytes, pinned)
-    } else if bytes <= SMALL_SLOT
-        && host.is_in_memory()
-        && let Some(mut slot) = stream.device().staging().try_take_small()
-    {
-        if way == Way::Up
-            && let Err(error) = exchange_with(&host, &slot)
-        {
-            return Pending::ready(origin, Err(Failed { error, memory }));
-        }
-        let end = cross(0..bytes, slot.location);
-        slot.busy_until = Some(end.clone());
-        arriving = (way == Way::Down).then_some((host, slot));
-        end
+        cross(last_part..bytes)
     } else {
-        let device = stream.device().clone();
-        // SAFETY: the job runs as the command that declares the regions.
-        let job = unsafe {
-            let regions = regions.map(|region| region.unowned());
-            move || job::run(&device, origin, host, regions)
-        };
-        submit(Work::Job(Box::new(job)), 0..bytes)
+        let mut link = Some(Link::new(stream.device(), &scheduler, outcome.clone(), host, regions));
+        small = Small::try_start(&mut link);
+        match (link, &small) {
+            (Some(Link { host, regions, .. }), _) => {
+                let device = stream.device().clone();
+                // SAFETY: the job runs as the command that declares the regions.
+                let job = unsafe {
+                    let regions = regions.map(|region| region.unowned());
+                    move || job::run(&device, origin, host, regions)
+                };
+                submit(Work::Job(Box::new(job)), uses(&regions, 0..bytes, way))
+            }
+            (None, small) => small.as_ref().expect("what took the link has started").end.clone(),
+        }
     };
 
     let mut submission = Submission { memory: Some(memory), bytes, end, scheduler };
@@ -133,10 +115,10 @@ pub(super) unsafe fn submit<M: Send + 'static>(
         if let Some(early) = early.as_ref().filter(|early| !early.passed()) {
             return Step::Wait(Blocker::Mark(early.clone()));
         }
-        Step::after(&submission.end, || ()).map(|()| {
-            let result = outcome.check_at(&submission.end).and_then(|()| {
-                arriving.iter().try_for_each(|(host, slot)| exchange_with(host, slot))
-            });
+        Step::after(&submission.end, || {
+            let result = small
+                .as_ref()
+                .map_or_else(|| outcome.check_at(&submission.end), |small| small.finish(&outcome));
             let memory = submission.memory.take().expect("a finished operation is not advanced");
             match result {
                 Ok(()) => Ok(memory),

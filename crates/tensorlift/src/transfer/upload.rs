@@ -6,7 +6,7 @@ use tensorlift_core::Result;
 
 use super::{
     copier::with_copier,
-    link::{Link, Supply, window},
+    link::{Link, Supply},
 };
 use crate::{
     order::Mark,
@@ -68,7 +68,7 @@ impl Upload {
                     self.crossing.push_back(link.cross(range, &mut slot));
                     continue;
                 }
-                if self.crossing.len() + copier.len() >= window()
+                if self.crossing.len() + copier.len() >= link.window()
                     && let Some(mark) = self.crossing.pop_front_if(|mark| mark.poll())
                 {
                     link.outcome.check_at(&mark)?;
@@ -78,7 +78,7 @@ impl Upload {
                 let range = supply.next..link.len().min(supply.next + link.chunk_size(supply.next));
                 let wants_more = !range.is_empty() && !pace.is_over();
                 if wants_more
-                    && held < window()
+                    && held < link.window()
                     && copier.has_room()
                     && let Some(slot) = supply.take(link, &range, held)?
                 {
@@ -92,7 +92,7 @@ impl Upload {
                     link.outcome.check_at(&mark)?;
                 } else {
                     // A caller that only queues should not wait for the device if a slot may come sooner.
-                    let needs_device = self.until == Until::Finished || held >= window();
+                    let needs_device = self.until == Until::Finished || held >= link.window();
                     return Ok(Some(match self.crossing.front().filter(|_| needs_device) {
                         Some(mark) => Step::Wait(Blocker::Mark(mark.clone())),
                         None => supply.wait(link, range),

@@ -21,11 +21,16 @@ pub(super) use slot::{Claim, Slot};
 use tensorlift_core::{ErrorKind, chores};
 use tensorlift_hal::{Driver, Memory, MemoryKind};
 
-use super::TransferSettings;
+use super::{TransferSettings, Way};
 use crate::order::{Mark, Marks, Sleeper, drop_after};
 
+/// Each copy leaves the link idle for about 3 µs, which is 4% of the time that this many bytes take.
+const LARGE_SLOT: usize = 4 << 20;
 /// The size of a small slot. One segment is cut into these, for transfers that fit.
 pub(super) const SMALL_SLOT: usize = 64 << 10;
+/// A device writes very slowly to lines that a core still caches, so downloads go round this many
+/// bytes of slots for each thread that empties them.
+const RING_PER_THREAD: usize = 5 << 20;
 const MAX_GROWING: usize = 4;
 /// How long to make do with the slots that there are, after pinning has failed.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -54,6 +59,8 @@ struct State {
     /// Whether a request is waiting its turn for a large slot, which newcomers must not jump.
     contended: bool,
     claims: u64,
+    /// Counts the times that a slot is taken.
+    clock: u64,
 }
 
 struct Entry {
@@ -62,6 +69,7 @@ struct Entry {
     small: bool,
     holder: Holder,
     busy_until: Option<Mark>,
+    last_taken: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,6 +94,12 @@ impl State {
         self.slots.iter().position(|entry| entry.small == small && entry.is_free())
     }
 
+    fn coldest_free_slot(&self) -> Option<usize> {
+        let free =
+            self.slots.iter().enumerate().filter(|(_, entry)| !entry.small && entry.is_free());
+        free.min_by_key(|(_, entry)| entry.last_taken).map(|(index, _)| index)
+    }
+
     fn busy_marks(&self) -> impl Iterator<Item = &Mark> {
         self.slots.iter().filter_map(|entry| entry.busy_until.as_ref())
     }
@@ -93,8 +107,7 @@ impl State {
 
 impl Staging {
     pub fn new(driver: Arc<dyn Driver>, settings: TransferSettings) -> Arc<Self> {
-        let slot_size =
-            1 << (settings.staging_bytes / 8).min(tensorlift_core::knob!("SLOT", 4 << 20)).ilog2();
+        let slot_size = 1 << (settings.staging_bytes / 8).min(LARGE_SLOT).ilog2();
         // The small slots take the room of one large one.
         let max_large = settings.staging_bytes / slot_size - 1;
         Arc::new(Self {
@@ -130,6 +143,7 @@ impl Staging {
     /// `is_prompt` says whether nothing slow stands in front of the chunk.
     pub(super) fn try_take(
         self: &Arc<Self>,
+        way: Way,
         bytes: usize,
         wanted: usize,
         is_prompt: impl Fn() -> bool,
@@ -140,7 +154,19 @@ impl Staging {
         if self.is_half_used(&self.state.lock()) && !is_prompt() {
             return None;
         }
-        let slot = self.retrying(|state| state.free_slot(false).filter(|_| !state.contended));
+        let slot = self.retrying(|state| match way {
+            _ if state.contended => None,
+            // The fewer slots an upload uses, the likelier they are to stay in the shared cache.
+            Way::Up => state.free_slot(false),
+            Way::Down => {
+                let ring =
+                    (self.settings.threads * RING_PER_THREAD / self.slot_size).min(self.max_large);
+                if state.large < ring {
+                    self.grow_large(state, 1);
+                }
+                state.coldest_free_slot()
+            }
+        });
         if slot.is_none() {
             self.grow_large(&mut self.state.lock(), wanted);
         }
@@ -205,6 +231,7 @@ impl Staging {
                 small,
                 holder: Holder::Nobody,
                 busy_until: None,
+                last_taken: 0,
             })),
             Err(error) => {
                 state.has_small &= !small;

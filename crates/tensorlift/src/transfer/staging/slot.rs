@@ -21,8 +21,9 @@ pub(in crate::transfer) struct Slot {
 
 impl Slot {
     pub(super) fn take(staging: &Arc<Staging>, state: &mut State, index: usize) -> Self {
+        state.clock += 1;
         let entry = &mut state.slots[index];
-        entry.holder = Holder::Slot;
+        (entry.holder, entry.last_taken) = (Holder::Slot, state.clock);
         let first = entry.memory.host_pointer().expect("the host can reach pinned memory");
         Self {
             staging: staging.clone(),
