@@ -1,0 +1,9 @@
+use tensorlift::Stream;
+
+fn misuse(stream: &Stream, source: Vec<u8>) {
+    let upload = stream.upload(&source);
+    drop(source);
+    upload.wait().unwrap();
+}
+
+fn main() {}
