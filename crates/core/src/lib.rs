@@ -5,10 +5,14 @@
 pub mod chores;
 pub mod crew;
 mod device_id;
+mod dtype;
 mod error;
 pub mod host_copy;
 pub mod pages;
+pub mod program;
 pub mod spin;
+pub mod walk;
 
 pub use device_id::DeviceId;
+pub use dtype::{DType, Element, Kind};
 pub use error::{Error, ErrorKind, Origin, Result};

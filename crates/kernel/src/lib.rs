@@ -1,0 +1,1 @@
+//! GPU kernels described once in Rust, and printed for each driver.
