@@ -2,6 +2,7 @@
 //!
 //! Applications use the `tensorlift` crate, which re-exports what they need from here.
 
+pub mod cast;
 pub mod chores;
 pub mod crew;
 mod device_id;
@@ -10,6 +11,7 @@ mod error;
 pub mod host_copy;
 pub mod pages;
 pub mod program;
+mod simd;
 pub mod spin;
 pub mod walk;
 

@@ -1,0 +1,121 @@
+//! Loops over dense elements, compiled for several instruction sets and chosen at run time.
+
+use bytemuck::Pod;
+
+/// The bytes of a cache line.
+pub(crate) const LINE: usize = 64;
+/// The elements between two batches of prefetches.
+const BATCH: usize = 256;
+
+/// Elements to read, at any alignment.
+#[derive(Clone, Copy)]
+pub(crate) struct Source {
+    pub at: *const u8,
+    /// The distance in bytes to what will be read soon, or zero to prefetch nothing.
+    pub ahead: isize,
+}
+
+impl Source {
+    pub const fn cached(at: *const u8) -> Self {
+        Self { at, ahead: 0 }
+    }
+
+    #[inline(always)]
+    pub fn offset(self, bytes: isize) -> Self {
+        Self { at: self.at.wrapping_offset(bytes), ..self }
+    }
+
+    /// # Safety
+    /// The element at `index` must be readable.
+    #[inline(always)]
+    pub unsafe fn get<T: Pod>(self, index: usize) -> T {
+        // SAFETY: the caller vouches for the address, and any bits are a `T`.
+        unsafe { self.at.cast::<T>().add(index).read_unaligned() }
+    }
+
+    /// Starts to fetch the `len` bytes that lie `ahead`.
+    #[inline(always)]
+    pub fn prefetch(self, len: usize) {
+        #[cfg(target_arch = "x86_64")]
+        if self.ahead != 0 {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            let start = self.at.wrapping_offset(self.ahead);
+            for line in 0..len.div_ceil(LINE) {
+                // SAFETY: it is a hint, which never faults, and every x86-64 processor has SSE.
+                unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(line * LINE).cast()) };
+            }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = len;
+    }
+}
+
+/// Writes a number of dense elements, each a function of the sources' elements at its index.
+///
+/// The sources that it uses must be readable, and the destination writable and apart from them.
+pub(crate) type Loop = unsafe fn(&[Source; 3], *mut u8, usize);
+
+/// Runs `body`, which must be `#[inline(always)]`, with the widest vectors of this processor.
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2",))]
+pub(crate) fn widest<F: FnOnce()>(body: F) {
+    body();
+}
+
+/// Writes `value(index)` for each index below `count`, and prefetches from each source, whose
+/// elements lie the given number of bytes apart.
+///
+/// # Safety
+/// `to` must be writable for `count` elements.
+#[inline(always)]
+pub(crate) unsafe fn generate<T: Pod, const N: usize>(
+    sources: [(Source, isize); N],
+    to: *mut u8,
+    count: usize,
+    value: impl Fn(usize) -> T,
+) {
+    widest(
+        #[inline(always)]
+        move || {
+            let mut start = 0;
+            while start < count {
+                let end = count.min(start + BATCH);
+                for (source, step) in sources {
+                    let lowest = if step < 0 { end - 1 } else { start };
+                    source
+                        .offset(lowest as isize * step)
+                        .prefetch((end - start) * step.unsigned_abs());
+                }
+                for index in start..end {
+                    // SAFETY: the index is below `count`.
+                    unsafe { to.cast::<T>().add(index).write_unaligned(value(index)) };
+                }
+                start = end;
+            }
+        },
+    );
+}
+
+/// The [`Loop`] that applies a function of one to three typed arguments.
+macro_rules! dense_loop {
+    (|$($name:ident: $type:ty),+| $value:expr) => {{
+        unsafe fn run(sources: &[$crate::simd::Source; 3], to: *mut u8, count: usize) {
+            #[inline(always)]
+            fn value($($name: $type),+) -> impl bytemuck::Pod {
+                $value
+            }
+            let [$($name,)+ ..] = *sources;
+            // SAFETY: the caller of a `Loop` vouches for `count` elements of each operand.
+            unsafe {
+                $crate::simd::generate(
+                    [$(($name, size_of::<$type>() as isize)),+],
+                    to,
+                    count,
+                    #[inline(always)]
+                    move |index| value($($name.get(index)),+),
+                );
+            }
+        }
+        run as $crate::simd::Loop
+    }};
+}
+pub(crate) use dense_loop;
