@@ -84,3 +84,11 @@ impl Kernel {
         self.function.shared_bytes.iter().map(|bytes| bytes.next_multiple_of(16)).sum()
     }
 }
+
+/// Refuses a block that no GPU runs.
+pub(crate) fn check_block(size: [u32; 3]) -> Result<(), String> {
+    match size.into_iter().try_fold(1, u32::checked_mul) {
+        Some(1..=1024) => Ok(()),
+        _ => Err(format!("a block has 1 to 1024 threads, which {size:?} does not")),
+    }
+}

@@ -19,9 +19,12 @@
 //! ```
 
 mod builder;
+mod casts;
+pub mod interpret;
 mod ir;
 mod kernel;
 mod math;
+pub mod ptx;
 
 pub use builder::{Array, ArrayList, Builder, Operand, ScalarList, Value, Variable};
 pub use kernel::{Kernel, LaunchSize, Param};

@@ -6,7 +6,7 @@ use super::{
     Builder, Operand, Value,
     operand::{fixed_dtype, is_wide_int},
 };
-use crate::ir::{Op, Statement};
+use crate::ir::{self, Op, Statement};
 
 /// A place that each thread can change, in a branch or a loop too.
 #[derive(Clone, Copy, Debug)]
@@ -65,8 +65,7 @@ impl Builder {
         let start = self.read(self.operand("the loop's start", start, dtype));
         let end = self.read(self.operand("the loop's end", end, dtype));
         let step = self.operand("the loop's step", step, dtype);
-        let negative = |bits: u64| dtype.is_signed_int() && bits >> (8 * dtype.size() - 1) != 0;
-        self.require(self.known_bits(step).is_none_or(|bits| bits != 0 && !negative(bits)), || {
+        self.require(self.known_bits(step).is_none_or(|bits| ir::integer(bits, dtype) > 0), || {
             "the loop's step must be positive".into()
         });
         let step = self.read(step);

@@ -3,6 +3,7 @@
 mod control;
 mod memory;
 mod operand;
+mod rewrite;
 mod value;
 
 use std::cell::RefCell;
@@ -52,10 +53,9 @@ impl Builder {
 
     /// Declares the block size of every launch, which lets the compiler plan for it.
     pub fn block_size(&self, size: [u32; 3]) {
-        let threads = size.into_iter().try_fold(1, u32::checked_mul);
-        self.require(threads.is_some_and(|threads| (1..=1024).contains(&threads)), || {
-            format!("a block has 1 to 1024 threads, which {size:?} does not")
-        });
+        if let Err(misuse) = crate::kernel::check_block(size) {
+            self.require(false, || misuse);
+        }
         let earlier = self.state.borrow_mut().function.block_size.replace(size);
         self.require(earlier.is_none(), || "the block size is declared twice".into());
     }
@@ -125,11 +125,8 @@ impl Builder {
 
     /// The bits of a value, if they are known already.
     fn known_bits(&self, value: Value<'_>) -> Option<u64> {
-        self.state.borrow().constants.get(self.id_if_ours(value)?).copied()?
-    }
-
-    fn id_if_ours(&self, value: Value<'_>) -> Option<Id> {
-        std::ptr::eq(self, value.builder).then_some(value.id)
+        let ours = std::ptr::eq(self, value.builder);
+        ours.then(|| self.state.borrow().constants[value.id])?
     }
 
     /// A new value, which the caller must give a defining statement.
