@@ -20,6 +20,7 @@
 
 mod builder;
 mod casts;
+pub mod elementwise;
 pub mod interpret;
 mod ir;
 mod kernel;

@@ -1,0 +1,77 @@
+//! Every kind of elementwise plan assembles, and keeps its values in registers.
+
+use std::{collections::HashSet, process::Command};
+
+use tensorlift_core::{
+    DType::{self, *},
+    program::{Binary, Node, Program, Unary},
+    walk::{Operand, Walk},
+};
+use tensorlift_kernel::{
+    elementwise::{Key, plan},
+    ptx,
+};
+
+/// `strides` has an entry for each operand, the output first.
+fn key(program: &Program, shape: &[usize], strides: &[&[isize]]) -> Key {
+    let operands: Vec<_> =
+        strides.iter().map(|&strides| Operand { offset: 0, strides: strides.into() }).collect();
+    plan(program, &Walk::new(shape, &operands)).key
+}
+
+/// `tanh(a * b + scalar)`, computed in f32.
+fn fused(dtype: DType) -> Program {
+    let mut program = Program::default();
+    let [a, b, scalar] = [Node::Input(0), Node::Input(1), Node::Scalar(0)].map(|leaf| {
+        let leaf = program.push(leaf, dtype);
+        program.push(Node::Cast(leaf), F32)
+    });
+    let product = program.push(Node::Binary(Binary::Mul, a, b), F32);
+    let sum = program.push(Node::Binary(Binary::Add, product, scalar), F32);
+    let result = program.push(Node::Unary(Unary::Tanh, sum), F32);
+    program.push(Node::Cast(result), dtype);
+    program
+}
+
+fn keys() -> HashSet<Key> {
+    let mut keys = HashSet::new();
+    // Aligned and ragged, each with 32- and 64-bit positions.
+    for n in [1024, 1001, 1 << 17, (1 << 17) + 1] {
+        let (square, rows, columns) = ([n as usize; 2], &[n, 1][..], &[1, n][..]);
+        for (from, to) in [(U8, U8), (F16, F16), (F64, F64), (F32, BF16), (Bool, F32)] {
+            let cast = Program::cast(from, to);
+            keys.extend([rows, columns].map(|input| key(&cast, &square, &[rows, input])));
+        }
+        keys.insert(key(&Program::fill(U16), &square, &[&[n + 8, 1]]));
+        for other in [[0, 1], [1, 0], [2 * n, 2]] {
+            keys.insert(key(&fused(F16), &square, &[rows, rows, &other]));
+        }
+    }
+    let copy = Program::cast(F32, F32);
+    keys.insert(key(&fused(BF16), &[1000, 3], &[&[3, 1], &[3, 1], &[0, 1]]));
+    keys.insert(key(&copy, &[1000, 1000], &[&[2000, 2], &[1000, 1]]));
+    keys.insert(key(&copy, &[1000, 1000], &[&[1000, 1], &[2, 2000]]));
+    keys.insert(key(&copy, &[3, 10_000], &[&[10_000, 1], &[1, 3]]));
+    let ascending: Vec<_> = (0..16).map(|axis| 1 << axis).collect();
+    let descending: Vec<_> = ascending.iter().rev().copied().collect();
+    keys.insert(key(&copy, &[2; 16], &[&descending, &ascending]));
+    keys
+}
+
+#[test]
+#[ignore = "needs ptxas on PATH"]
+fn each_kind_of_plan_assembles_without_spills() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("kernel.ptx");
+    for key in keys() {
+        std::fs::write(&source, ptx::print(&key.kernel(), (9, 0))).unwrap();
+        let mut ptxas = Command::new("ptxas");
+        ptxas
+            .args(["-arch=sm_90", "-v", "-o"])
+            .arg(folder.path().join("kernel.cubin"))
+            .arg(&source);
+        let output = ptxas.output().expect("ptxas is on PATH");
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && log.contains(" 0 bytes spill stores"), "{key:?}\n{log}");
+    }
+}
