@@ -41,6 +41,9 @@ fn every_cast() {
         for from in DType::ALL {
             let lanes = k.input(from).load_vector(k.thread_id(0) * 2, 2);
             keep(k, lanes.iter().flat_map(|lane| DType::ALL.map(|to| lane.cast(to))));
+            for to in DType::ALL {
+                k.output(to).store_vector(0, &[lanes[0].cast(to), lanes[1].cast(to)]);
+            }
             let same_size = DType::ALL.into_iter().filter(|to| to.size() == from.size());
             keep(k, same_size.map(|to| lanes[1].bitcast(to)));
         }
@@ -53,7 +56,7 @@ fn every_operation() {
     assemble("arithmetic", |k| {
         for dtype in [F32, F64, I32, U32, I64, U64] {
             let (a, b) = (k.scalar(dtype), k.scalar(dtype));
-            keep(k, [a + b, a - b, a * b, a / b, a / 7, -a, a.abs(), a.min(b), a.max(b)]);
+            keep(k, [a + b, a - b, a * b, a / b, a / 7, a * 8, -a, a.abs(), a.min(b), a.max(b)]);
             keep(k, [a.eq(b), a.ne(b), a.lt(b), a.le(b), a.gt(b), a.ge(b)]);
             if dtype.kind() == Kind::Float {
                 keep(k, [a.fma(b, a), a.sqrt(), a.floor(), a.exp(), a.log(), a.tanh()]);

@@ -1,6 +1,7 @@
 //! Records a kernel, and checks each step as it is taken.
 
 mod control;
+mod divide;
 mod memory;
 mod operand;
 mod rewrite;

@@ -2,7 +2,7 @@
 
 use std::{fmt, ops};
 
-use tensorlift_core::{DType, Kind, program::Compare};
+use tensorlift_core::{DType, Kind, cast::cast_bits, program::Compare};
 
 use super::{
     Builder, Operand,
@@ -62,7 +62,8 @@ impl<'k> Value<'k> {
         if dtype == self.dtype {
             return self;
         }
-        self.builder.define(dtype, Op::Cast(id))
+        let folded = self.builder.known_bits(self).map(|bits| cast_bits(bits, self.dtype, dtype));
+        self.builder.define(dtype, folded.map_or(Op::Cast(id), Op::Constant))
     }
 
     /// The same bits as another dtype of the same size. A bool is normalised to 0 or 1.
@@ -189,10 +190,13 @@ impl<'k> Value<'k> {
         self.builder.read(self)
     }
 
-    /// Reads a further operand, which must have this one's dtype.
+    /// A further operand, which must have this one's dtype.
+    fn peer(self, name: &str, peer: impl Operand<'k>) -> Self {
+        self.builder.operand(format_args!("the other operand of `{name}`"), peer, self.dtype)
+    }
+
     fn read_peer(self, name: &str, peer: impl Operand<'k>) -> Id {
-        let role = format_args!("the other operand of `{name}`");
-        self.builder.read(self.builder.operand(role, peer, self.dtype))
+        self.builder.read(self.peer(name, peer))
     }
 
     fn unary(self, name: &str, domain: Domain, op: Unary) -> Self {
@@ -203,11 +207,12 @@ impl<'k> Value<'k> {
         let (builder, id) = (self.builder, self.read_in(name, domain));
         let other = match op {
             Binary::Shl | Binary::Shr => {
-                builder.read(builder.integer("the amount of a shift", other).cast(DType::U32))
+                builder.integer("the amount of a shift", other).cast(DType::U32)
             }
-            _ => self.read_peer(name, other),
+            _ => self.peer(name, other),
         };
-        builder.define(self.dtype, Op::Binary(op, id, other))
+        let op_itself = Op::Binary(op, id, builder.read(other));
+        self.divide_by_constant(op, other).unwrap_or_else(|| builder.define(self.dtype, op_itself))
     }
 
     fn compare(

@@ -46,7 +46,13 @@ impl Printer<'_> {
             Binary::Add => format!("add{rounding}.{ty}"),
             Binary::Sub => format!("sub{rounding}.{ty}"),
             Binary::Mul if float => format!("mul.rn.{ty}"),
-            Binary::Mul => format!("mul.lo.{ty}"),
+            Binary::Mul => match known_b {
+                // The driver keeps a 64-bit product even then, and cannot fold it into an address.
+                Some(factor @ 1..) if factor.count_ones() == 1 => {
+                    return self.compute(class, &format!("shl.{class}"), &[&a, &factor.ilog2()]);
+                }
+                _ => format!("mul.lo.{ty}"),
+            },
             Binary::MulHi => format!("mul.hi.{ty}"),
             Binary::Div => format!("div{rounding}.{ty}"),
             Binary::Rem => format!("rem.{ty}"),
@@ -66,7 +72,7 @@ impl Printer<'_> {
             b = self.compute(Class::B32, "and.b32", &[&b, &(width - 1)]);
         }
         let result = self.compute(class, &opcode, &[&a, &b]);
-        if matches!(op, Binary::Div | Binary::Rem) && !float && known_b.is_none_or(|b| b <= 0) {
+        if matches!(op, Binary::Div | Binary::Rem) && !float {
             return self.guard_division(op, dtype, [a, b], result);
         }
         result

@@ -1,5 +1,7 @@
 //! The casts that lowering leaves to the target.
 
+use std::fmt::Display;
+
 use tensorlift_core::{DType, Kind};
 
 use super::{
@@ -82,7 +84,7 @@ impl Printer<'_> {
     pub fn pick_bytes(
         &mut self,
         low: Register,
-        high: impl std::fmt::Display,
+        high: impl Display,
         digits: [usize; 4],
     ) -> Register {
         let selector = digits.iter().rfold(0, |selector, digit| selector << 4 | digit);
@@ -108,15 +110,35 @@ impl Printer<'_> {
     }
 
     fn narrow_float(&mut self, source: Register, to: DType) -> Register {
-        let half = if to.size() == 2 {
+        let result = if to.size() == 2 {
             self.try_target(if to == DType::BF16 { Target::Sm80 } else { Target::Sm50 });
-            self.compute(Class::B16, &format!("cvt.rn.{to}.f32"), &[&source])
+            let half = self.compute(Class::B16, &format!("cvt.rn.{to}.f32"), &[&source]);
+            self.compute(Class::B32, "cvt.u32.u16", &[&half])
         } else {
-            self.try_target(Target::Sm90);
-            let format = if to == DType::F8E4M3 { "e4m3x2" } else { "e5m2x2" };
-            let opcode = format!("cvt.rn.satfinite.{format}.f32");
-            self.compute(Class::B16, &opcode, &[&source, &source])
+            self.round_two(to, source, source)
         };
-        self.compute(Class::B32, "cvt.u32.u16", &[&half])
+        self.rounded.insert(result, (to, source));
+        result
+    }
+
+    /// Packs two floats of `bytes` each by rounding their sources again, in a single instruction.
+    /// The driver then drops the separate ones.
+    pub fn round_pair(&mut self, pair: [Location; 2], bytes: usize) -> Option<Register> {
+        let [low, high] = pair.map(|lane| self.rounded.get(&lane.register).copied());
+        let ((dtype, low), (high_dtype, high)) = low.zip(high)?;
+        (dtype == high_dtype && dtype.size() == bytes && self.try_target(Target::Sm80))
+            .then(|| self.round_two(dtype, low, high))
+    }
+
+    fn round_two(&mut self, to: DType, low: Register, high: Register) -> Register {
+        // The first operand goes to the upper half.
+        let operands: [&dyn Display; 2] = [&high, &low];
+        if to.size() == 2 {
+            return self.compute(Class::B32, &format!("cvt.rn.{to}x2.f32"), &operands);
+        }
+        self.try_target(Target::Sm90);
+        let format = if to == DType::F8E4M3 { "e4m3x2" } else { "e5m2x2" };
+        let pair = self.compute(Class::B16, &format!("cvt.rn.satfinite.{format}.f32"), &operands);
+        self.compute(Class::B32, "cvt.u32.u16", &[&pair])
     }
 }

@@ -95,6 +95,9 @@ impl Printer<'_> {
         if low.register == high.register && low.byte + bytes == high.byte {
             return low;
         }
+        if let Some(pair) = self.round_pair([low, high], bytes) {
+            return pair.into();
+        }
         let digit = |n: usize| n % bytes + if n < bytes { low.byte } else { 4 + high.byte };
         self.pick_bytes(low.register, high.register, [0, 1, 2, 3].map(digit)).into()
     }
@@ -127,7 +130,10 @@ impl Printer<'_> {
     fn offset(&mut self, base: Register, index: Id, size: usize) -> Register {
         let (dtype, mut index) = (self.dtype(index), self.read(index));
         let opcode = match (base.class, index.class) {
-            (Class::B64, Class::B64) => "mad.lo.s64".into(),
+            (Class::B64, Class::B64) => {
+                let bytes = self.compute(Class::B64, "shl.b64", &[&index, &size.ilog2()]);
+                return self.compute(Class::B64, "add.s64", &[&base, &bytes]);
+            }
             (Class::B64, _) => format!("mad.wide.{}", type_name(dtype)),
             _ => {
                 index = self.resize(index, dtype, DType::U32);

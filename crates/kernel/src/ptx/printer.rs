@@ -1,6 +1,9 @@
 //! The module's frame, its registers and its control flow.
 
-use std::fmt::{self, Display, Write};
+use std::{
+    collections::HashMap,
+    fmt::{self, Display, Write},
+};
 
 use tensorlift_core::{DType, Kind};
 
@@ -11,7 +14,7 @@ use crate::{
 };
 
 /// A kind of register. It displays as the type that moves one.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Class {
     Pred,
     B16,
@@ -41,7 +44,7 @@ impl Display for Class {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Register {
     pub class: Class,
     number: usize,
@@ -83,6 +86,8 @@ pub struct Printer<'a> {
     labels: usize,
     locations: Vec<Option<Location>>,
     constants: Vec<Option<u64>>,
+    /// For a register that a narrow float was rounded into, its dtype and the f32 it came from.
+    pub rounded: HashMap<Register, (DType, Register)>,
 }
 
 impl<'a> Printer<'a> {
@@ -96,6 +101,7 @@ impl<'a> Printer<'a> {
             labels: 0,
             locations: vec![None; function.dtypes.len()],
             constants: vec![None; function.dtypes.len()],
+            rounded: HashMap::new(),
         }
     }
 
