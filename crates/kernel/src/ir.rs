@@ -35,6 +35,7 @@ pub enum Statement {
     Assign { variable: Id, value: Id },
     Load(Place, Lanes),
     Store(Place, Lanes),
+    AtomicMax(Place, Id),
     If { condition: Id, then: Vec<Statement>, otherwise: Vec<Statement> },
     Loop { counter: Id, start: Id, end: Id, step: Id, body: Vec<Statement> },
     Barrier,

@@ -189,6 +189,16 @@ impl<'k> Array<'k> {
         builder.push(Statement::Store(place, lanes));
     }
 
+    /// Raises one element of a u32 buffer to at least `value`, whatever other threads do to it in
+    /// the same way. It orders no other access, so read the result in a later launch.
+    pub fn atomic_max(self, index: impl Operand<'k>, value: impl Operand<'k>) {
+        let Self { builder, memory, dtype, writable } = self;
+        let suits = writable && dtype == DType::U32 && matches!(memory, Memory::Buffer(_));
+        builder.require(suits, || "`atomic_max` takes a writable buffer of u32".into());
+        let value = builder.read(builder.operand("the value of `atomic_max`", value, dtype));
+        builder.push(Statement::AtomicMax(self.place(index, 1), value));
+    }
+
     fn place(self, index: impl Operand<'k>, lanes: usize) -> Place {
         let Self { builder, memory, dtype, .. } = self;
         builder.require(lanes.is_power_of_two() && lanes <= VECTOR_BYTES / dtype.size(), || {

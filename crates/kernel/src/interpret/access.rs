@@ -58,6 +58,19 @@ impl Machine<'_> {
         Ok(())
     }
 
+    pub fn atomic_max(&self, place: Place, value: Id, active: &[Thread]) -> Result<(), String> {
+        for &thread in active {
+            let failed = |reason| describe("atomic_max on", place, thread, reason);
+            let Target::Global(start) = self.locate(place, thread, 4, 4).map_err(failed)? else {
+                unreachable!("the builder allows atomics only on buffers");
+            };
+            // SAFETY: as in `store`, and `locate` found the word aligned.
+            let word = unsafe { &mut *start.cast::<u32>() };
+            *word = (*word).max(self.bits(value, thread) as u32);
+        }
+        Ok(())
+    }
+
     /// Where `thread` accesses `len` bytes, when the index counts elements of `size` bytes.
     #[inline]
     fn locate(

@@ -71,6 +71,12 @@ impl Printer<'_> {
         emit!(self, "st.{space}{suffix} [{address}], {}", register_list(&registers));
     }
 
+    pub fn atomic_max(&mut self, place: Place, value: Id) {
+        let value = self.read(value);
+        let (space, address) = self.address(place, DType::U32);
+        emit!(self, "red.{space}.max.u32 [{address}], {value}");
+    }
+
     fn loaded(&mut self, location: Location, dtype: DType) -> Location {
         if dtype == DType::Bool { self.is_nonzero(location, dtype).into() } else { location }
     }

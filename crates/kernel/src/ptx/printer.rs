@@ -218,6 +218,7 @@ impl<'a> Printer<'a> {
                 }
                 Statement::Load(place, ref lanes) => self.load(place, lanes),
                 Statement::Store(place, ref lanes) => self.store(place, lanes),
+                Statement::AtomicMax(place, value) => self.atomic_max(place, value),
                 Statement::If { condition, ref then, ref otherwise } => {
                     self.branch(condition, then, otherwise);
                 }
