@@ -25,7 +25,9 @@ pub mod interpret;
 mod ir;
 mod kernel;
 mod math;
+pub mod preprocess;
 pub mod ptx;
+pub mod rows;
 
 pub use builder::{Array, ArrayList, Builder, Operand, ScalarList, Value, Variable};
 pub use kernel::{Kernel, LaunchSize, Param};
