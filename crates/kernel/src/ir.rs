@@ -119,11 +119,13 @@ pub struct Place {
 }
 
 /// The bits that a value of `dtype` occupies.
+#[inline]
 pub fn mask(dtype: DType) -> u64 {
     u64::MAX >> (64 - 8 * dtype.size())
 }
 
 /// The number that the bits of an integer or a bool stand for.
+#[inline]
 pub fn integer(bits: u64, dtype: DType) -> i128 {
     let unused = 64 - 8 * dtype.size();
     if dtype.is_signed_int() { ((bits << unused) as i64 >> unused).into() } else { bits.into() }

@@ -72,7 +72,7 @@ fn polynomial<'k>(x: Value<'k>, coefficients: impl DoubleEndedIterator<Item = f6
 }
 
 impl Value<'_> {
-    /// `e` to the power of a float, within 1.1 ULP.
+    /// `e` to the power of a float, within about 1 ULP.
     pub fn exp(self) -> Self {
         let (precision, dtype) = (Precision::of(self, "exp"), self.dtype());
         // Past this the result is zero or infinite. A NaN stays one throughout.

@@ -211,8 +211,8 @@ impl<'k> Value<'k> {
             }
             _ => self.peer(name, other),
         };
-        let op_itself = Op::Binary(op, id, builder.read(other));
-        self.divide_by_constant(op, other).unwrap_or_else(|| builder.define(self.dtype, op_itself))
+        let general = Op::Binary(op, id, builder.read(other));
+        self.divide_by_constant(op, other).unwrap_or_else(|| builder.define(self.dtype, general))
     }
 
     fn compare(
