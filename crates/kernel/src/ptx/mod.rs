@@ -11,6 +11,7 @@ macro_rules! emit {
 }
 
 mod arithmetic;
+mod control;
 mod convert;
 mod memory;
 mod printer;

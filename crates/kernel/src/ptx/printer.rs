@@ -1,4 +1,4 @@
-//! The module's frame, its registers and its control flow.
+//! The module's frame, its registers, and the walk over the statements.
 
 use std::{
     collections::HashMap,
@@ -200,12 +200,12 @@ impl<'a> Printer<'a> {
         self.compute(source.class, &format!("mov.{}", source.class), &[&source])
     }
 
-    fn label(&mut self) -> String {
+    pub fn label(&mut self) -> String {
         self.labels += 1;
         format!("$L{}", self.labels)
     }
 
-    fn statements(&mut self, statements: &[Statement]) {
+    pub fn statements(&mut self, statements: &[Statement]) {
         for statement in statements {
             match *statement {
                 Statement::Let(id, op) => {
@@ -264,44 +264,5 @@ impl<'a> Printer<'a> {
             Op::Cast(a) => return self.cast(a, dtype),
             Op::Bitcast(a) => return self.location(a),
         })
-    }
-
-    fn branch(&mut self, condition: Id, then: &[Statement], otherwise: &[Statement]) {
-        let (condition, mut skip) = (self.read(condition), self.label());
-        emit!(self, "@!{condition} bra {skip}");
-        self.statements(then);
-        if !otherwise.is_empty() {
-            let done = self.label();
-            emit!(self, "bra {done}");
-            self.line(format_args!("{skip}:"));
-            self.statements(otherwise);
-            skip = done;
-        }
-        self.line(format_args!("{skip}:"));
-    }
-
-    fn repeat(&mut self, counter: Register, end: Id, step: Id, body: &[Statement]) {
-        let dtype = self.dtype(end);
-        let greatest = i128::from(ir::mask(dtype) >> u32::from(dtype.is_signed_int()));
-        let cannot_wrap = (self.known(step))
-            .is_some_and(|step| self.known(end).unwrap_or(greatest) - 1 + step <= greatest);
-        let (end, step, ty) = (self.read(end), self.read(step), type_name(dtype));
-        let (top, done) = (self.label(), self.label());
-
-        let again = self.compute(Class::Pred, &format!("setp.lt.{ty}"), &[&counter, &end]);
-        emit!(self, "@!{again} bra {done}");
-        self.line(format_args!("{top}:"));
-        self.statements(body);
-        if cannot_wrap {
-            // The plain form, whose trips the driver can count and unroll.
-            emit!(self, "add.{ty} {counter}, {counter}, {step}");
-            emit!(self, "setp.lt.{ty} {again}, {counter}, {end}");
-        } else {
-            let left = self.compute(counter.class, &format!("sub.{ty}"), &[&end, &counter]);
-            emit!(self, "setp.gt.{} {again}, {left}, {step}", dtype.bits());
-            emit!(self, "add.{ty} {counter}, {counter}, {step}");
-        }
-        emit!(self, "@{again} bra {top}");
-        self.line(format_args!("{done}:"));
     }
 }

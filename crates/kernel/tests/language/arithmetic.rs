@@ -53,7 +53,7 @@ macro_rules! integers {
             check(v, |[a, b]| a << b, |a, b| a.wrapping_shl(b as u32));
             check(v, |[a, b]| a >> b, |a, b| a.wrapping_shr(b as u32));
             check(v, |[a, _]| -a, |a, _| a.wrapping_neg());
-            check(v, |[a, _]| a.abs(), |a, _| (a as i128).abs() as $int);
+            check(v, |[a, _]| a.abs(), |a, _| (a as i128).unsigned_abs() as $int);
             check(v, |[a, _]| a.leading_zeros(), |a, _| a.leading_zeros() as $int);
             check_comparisons(v);
 
