@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 /// The bytes of a cache line.
 pub(crate) const LINE: usize = 64;
-/// The elements between two batches of prefetches.
+/// The bytes of the widest source between two batches of prefetches. A longer burst stalls.
 const BATCH: usize = 256;
 
 /// Elements to read, at any alignment.
@@ -33,20 +33,32 @@ impl Source {
         unsafe { self.at.cast::<T>().add(index).read_unaligned() }
     }
 
-    /// Starts to fetch the `len` bytes that lie `ahead`.
+    /// Starts to fetch `len` bytes from `ahead`, except a last line that only their tail is in.
     #[inline(always)]
     pub fn prefetch(self, len: usize) {
-        #[cfg(target_arch = "x86_64")]
         if self.ahead != 0 {
-            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
             let start = self.at.wrapping_offset(self.ahead);
-            for line in 0..len.div_ceil(LINE) {
-                // SAFETY: it is a hint, which never faults, and every x86-64 processor has SSE.
-                unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(line * LINE).cast()) };
-            }
+            (0..len.div_ceil(LINE)).for_each(|line| prefetch(start.wrapping_add(line * LINE)));
         }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = len;
+    }
+
+    /// The same with the last line, for bytes that nothing follows.
+    #[inline(always)]
+    pub fn prefetch_row(self, len: usize) {
+        self.prefetch(len);
+        self.offset(len as isize - 1).prefetch(1);
+    }
+}
+
+/// Starts to bring a line into the second cache.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch(at: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it is a hint, which never faults, and every x86-64 processor has SSE.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(at.cast());
     }
 }
 
@@ -76,9 +88,11 @@ pub(crate) unsafe fn generate<T: Pod, const N: usize>(
     widest(
         #[inline(always)]
         move || {
+            let longest_step = sources.iter().map(|(_, step)| step.unsigned_abs()).max();
+            let batch = longest_step.map_or(count, |step| (BATCH / step).next_multiple_of(LINE));
             let mut start = 0;
             while start < count {
-                let end = count.min(start + BATCH);
+                let end = count.min(start + batch);
                 for (source, step) in sources {
                     let lowest = if step < 0 { end - 1 } else { start };
                     source

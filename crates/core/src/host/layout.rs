@@ -1,11 +1,11 @@
 //! Where the positions of a row-major order lie in one operand's memory.
 
-use std::ops::Range;
+use std::{ops::Range, ptr::copy_nonoverlapping};
 
 use super::plane::{Plane, Strides};
 use crate::{
     host_copy::{Stores, Writer},
-    simd::{LINE, Source},
+    simd::{LINE, Source, prefetch},
     walk::{Dims, Walk},
 };
 
@@ -13,6 +13,13 @@ use crate::{
 const PREFETCH_DISTANCE: usize = 4096;
 /// The bytes from which a dense row is used where it lies, rather than packed with its neighbours.
 const LONG_ROW: usize = 2048;
+/// The bytes of dense rows that are prefetched before they are written: too short for a [`Writer`]
+/// to stream, and long enough to pay for it.
+const UNSTREAMED_ROW: Range<usize> = LINE..1024;
+/// The most elements in a pattern.
+const LONGEST_PATTERN: usize = 256;
+/// The bytes from which a dense row is copied faster whole than through a pattern.
+const SHORT_ROW: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 struct Axis {
@@ -28,6 +35,9 @@ pub(super) struct Layout {
     pub size: usize,
     /// Innermost first, and at least two.
     axes: Dims<Axis>,
+    /// Unless it is empty, the offset of each column of a row, which then stands for several short
+    /// axes and has a stride of zero.
+    pattern: Vec<isize>,
     /// Whether rows are dense, and long or alone.
     pub has_long_rows: bool,
     /// Prefetches run this many elements ahead, or none if zero.
@@ -49,11 +59,12 @@ impl Layout {
         while axes.len() < 2 {
             axes.push(Axis { extent: 1, stride: size as isize });
         }
+        let pattern = fold_short_axes(&mut axes, size);
         let Axis { extent, stride } = axes[0];
         let has_long_rows =
             stride == size as isize && (extent * size >= LONG_ROW || axes[1].extent == 1);
         let lead = PREFETCH_DISTANCE / stride.unsigned_abs().clamp(size, LINE);
-        Self { size, axes, has_long_rows, lead }
+        Self { size, axes, pattern, has_long_rows, lead }
     }
 
     /// One operand of a walk, with its axes in this order.
@@ -150,6 +161,24 @@ impl Layout {
     }
 }
 
+/// Where planes are too small to pay for starting each, makes one row of the innermost axes, and
+/// returns its pattern.
+fn fold_short_axes(axes: &mut Dims<Axis>, size: usize) -> Vec<isize> {
+    let elements = |count: usize| axes[..count].iter().map(|axis| axis.extent).product::<usize>();
+    let copies_rows = axes[0].stride == size as isize && axes[0].extent * size >= SHORT_ROW;
+    let short = (2..axes.len()).take_while(|&count| elements(count) <= LONGEST_PATTERN).last();
+    let Some(count) = short.filter(|_| !copies_rows) else { return Vec::new() };
+    let mut pattern = Vec::with_capacity(elements(count));
+    pattern.push(0);
+    for axis in axes.drain(..count) {
+        for earlier in 0..pattern.len() * (axis.extent - 1) {
+            pattern.push(pattern[earlier] + axis.stride);
+        }
+    }
+    axes.insert(0, Axis { extent: pattern.len(), stride: 0 });
+    pattern
+}
+
 /// A layout placed in memory.
 #[derive(Clone, Copy)]
 pub(super) struct View<'a> {
@@ -180,6 +209,16 @@ impl<'a> View<'a> {
         Source { at, ahead: self.layout.ahead(self.layout.axes[0].extent - left + count / 2) }
     }
 
+    /// Starts to fetch the lines that a run about to be written shares with other bytes. Streaming
+    /// stores cannot take those, and ordinary ones would wait for them.
+    pub fn prefetch_ends(self, run: Range<usize>) {
+        let start = self.row_from(run.start).0;
+        let end = self.row_from(run.end - 1).0.wrapping_add(self.layout.size);
+        for edge in [start, end].into_iter().filter(|edge| edge.addr() % LINE != 0) {
+            prefetch(edge);
+        }
+    }
+
     /// Packs the elements in `range` at `dense`. It prefetches `ahead` bytes away if that is given,
     /// and else what follows in the order.
     ///
@@ -192,7 +231,18 @@ impl<'a> View<'a> {
             let from = Source { at: self.first.wrapping_offset(offset), ahead };
             let to = dense.wrapping_add(before * layout.size);
             // SAFETY: the plane is part of the range, on both sides.
-            unsafe { plane.copy(from, layout.strides(), to, plane.dense(), &writer) };
+            unsafe {
+                if layout.pattern.is_empty() {
+                    return plane.copy(from, layout.strides(), to, plane.dense(), &writer);
+                }
+                plane.follow(
+                    &layout.pattern[column..],
+                    layout.strides().pitch,
+                    move |own, packed, size| {
+                        copy_nonoverlapping(from.at.wrapping_offset(own), to.add(packed), size);
+                    },
+                );
+            }
         });
     }
 
@@ -202,11 +252,24 @@ impl<'a> View<'a> {
     /// As for [`Writer::copy`], from as many elements at `dense` to those.
     pub unsafe fn write(self, range: Range<usize>, dense: *const u8, writer: &Writer) {
         let layout = self.layout;
-        layout.for_each_plane(range, |plane, offset, _, before| {
+        layout.for_each_plane(range, |plane, offset, column, before| {
             let from = Source::cached(dense.wrapping_add(before * layout.size));
             let to = self.first.wrapping_offset(offset);
+            let (strides, row_bytes) = (layout.strides(), plane.dense().pitch as usize);
+            if strides.step == layout.size as isize && UNSTREAMED_ROW.contains(&row_bytes) {
+                let rows = Source { at: to, ahead: layout.ahead(column) };
+                (0..plane.rows as isize)
+                    .for_each(|row| rows.offset(row * strides.pitch).prefetch_row(row_bytes));
+            }
             // SAFETY: the plane is part of the range, on both sides.
-            unsafe { plane.copy(from, plane.dense(), to, layout.strides(), writer) };
+            unsafe {
+                if layout.pattern.is_empty() {
+                    return plane.copy(from, plane.dense(), to, strides, writer);
+                }
+                plane.follow(&layout.pattern[column..], strides.pitch, move |own, packed, size| {
+                    copy_nonoverlapping(from.at.add(packed), to.wrapping_offset(own), size);
+                });
+            }
         });
     }
 }

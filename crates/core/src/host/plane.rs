@@ -77,6 +77,32 @@ impl Plane {
             }
         }
     }
+
+    /// Calls `copy` with each element's offset in a view, its offset when packed, and its size. The
+    /// view's rows are `pitch` apart, and their columns lie at the offsets in `pattern`.
+    #[inline(always)]
+    pub fn follow(self, pattern: &[isize], pitch: isize, copy: impl Fn(isize, usize, usize)) {
+        let pattern = &pattern[..self.columns];
+        macro_rules! with_size {
+            ($size:literal) => {
+                for row in 0..self.rows {
+                    for (column, offset) in pattern.iter().enumerate() {
+                        copy(
+                            row as isize * pitch + offset,
+                            (row * self.columns + column) * $size,
+                            $size,
+                        );
+                    }
+                }
+            };
+        }
+        match self.size {
+            1 => with_size!(1),
+            2 => with_size!(2),
+            4 => with_size!(4),
+            _ => with_size!(8),
+        }
+    }
 }
 
 /// # Safety
@@ -106,7 +132,7 @@ unsafe fn copy_dense_rows(
             17..=32 => by_both_ends!(16),
             33..=64 => by_both_ends!(32),
             _ => starts.for_each(|(from, to)| {
-                from.prefetch(len);
+                from.prefetch_row(len);
                 writer.copy(from.at, to, len);
             }),
         }
@@ -143,7 +169,7 @@ unsafe fn copy_row<T: Pod>(mut from: Source, mut to: *mut u8, steps: (isize, isi
         let grouped = count as isize / GROUP * GROUP;
         let span = (GROUP * from_step).unsigned_abs();
         for start in (0..grouped).step_by(GROUP as usize) {
-            if span <= GROUP as usize * LINE {
+            if (LINE / 2..=GROUP as usize * LINE).contains(&span) {
                 from.offset(start * from_step).prefetch(span);
             }
             (0..GROUP).for_each(|index| one(start + index));

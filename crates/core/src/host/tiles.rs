@@ -12,7 +12,7 @@ use super::{
     layout::{Layout, View},
     plane::Plane,
     scratch::Scratch,
-    transpose::Transpose,
+    transpose::{Transpose, VECTOR},
 };
 use crate::{
     crew::pieces,
@@ -152,6 +152,11 @@ impl Tiling {
             let columns = nth(tile / down % across, self.tile_columns, self.columns);
             // Whole rows follow one another in the order, and so are evaluated together.
             let together = if across == 1 { self.band_rows } else { 1 };
+            let positions = |of_tile: Range<usize>| {
+                let row = matrix * self.rows + rows.start + of_tile.start;
+                let start = (row * self.columns + columns.start) * self.cell;
+                start..start + of_tile.len() * columns.len() * self.cell
+            };
             // SAFETY: the tile is within the matrix, each band within the tile, and each run within
             // the band, which the staged views then hold.
             unsafe {
@@ -159,15 +164,17 @@ impl Tiling {
                     stage.load(views[stage.input.operand].first, matrix, &rows, &columns);
                 }
                 for band in pieces(0..rows.len(), self.band_rows) {
+                    if columns.len() * self.cell * views[0].layout.size >= RUN / 2 {
+                        band.clone()
+                            .for_each(|row| views[0].prefetch_ends(positions(row..row + 1)));
+                    }
                     stages.iter_mut().for_each(|stage| stage.transpose(&band, columns.len()));
-                    for run in pieces(0..band.len(), together) {
-                        let row = matrix * self.rows + rows.start + band.start + run.start;
-                        let start = (row * self.columns + columns.start) * self.cell;
+                    for run in pieces(band.clone(), together) {
+                        let (row, run) = (run.start - band.start, positions(run));
                         for stage in &mut stages {
-                            staged[stage.input.operand] = stage.band_view(run.start, start);
+                            staged[stage.input.operand] = stage.band_view(row, run.start);
                         }
-                        evaluator
-                            .run(&staged, start..start + run.len() * columns.len() * self.cell);
+                        evaluator.run(&staged, run);
                     }
                 }
             }
@@ -246,8 +253,8 @@ impl<'a> Stage<'a> {
             tiling.tile_rows == tiling.rows && tiling.rows * cell_bytes < LONG_COLUMN;
         let column_pitch = pitch(tiling.tile_rows, short_columns);
         let row_pitch = pitch(tiling.tile_columns, tiling.tile_columns == tiling.columns);
-        let band_offset = (tiling.tile_columns * column_pitch).next_multiple_of(LINE);
-        let memory = Scratch::new(band_offset + tiling.band_rows * row_pitch);
+        let band_offset = (tiling.tile_columns * column_pitch + VECTOR).next_multiple_of(LINE);
+        let memory = Scratch::new(band_offset + tiling.band_rows * row_pitch + VECTOR);
         Self { tiling, input, cell_bytes, memory, band_offset, column_pitch, row_pitch }
     }
 
@@ -290,7 +297,7 @@ impl<'a> Stage<'a> {
             to_pitch: self.row_pitch,
             shape: Plane { rows: rows.len(), columns, size: self.cell_bytes },
         };
-        // SAFETY: the tile and the band are separate parts of the scratch memory.
+        // SAFETY: the tile and the band are separate parts of the scratch memory, each with slack.
         unsafe { transpose.run() };
     }
 

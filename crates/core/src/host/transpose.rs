@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The bytes of one row of a square that is transposed in registers.
-const VECTOR: usize = 16;
+pub(super) const VECTOR: usize = 16;
 
 /// Two matrices with dense rows. The columns of the source become the rows of the destination.
 #[derive(Clone, Copy)]
@@ -25,6 +25,7 @@ pub(super) struct Transpose {
 impl Transpose {
     /// # Safety
     /// The source must be readable and initialised, and the destination writable and apart from it.
+    /// That includes the gaps between rows and [`VECTOR`] bytes after the last, which are used too.
     pub unsafe fn run(self) {
         // SAFETY: the caller vouches for both matrices, and each type has their elements' size.
         unsafe {
@@ -54,7 +55,7 @@ impl Transpose {
                 (_, 2) => self.interleave::<T, 2>(),
                 (_, 3) => self.interleave::<T, 3>(),
                 (_, 4) => self.interleave::<T, 4>(),
-                _ => self.by_elements(),
+                _ => self.by_squares::<N>(),
             }
         }
     }
@@ -101,48 +102,66 @@ impl Transpose {
     }
 
     /// # Safety
-    /// As for [`Self::run`], where `N` elements make a vector and neither side is shorter.
+    /// As for [`Self::run`], where `N` elements make a vector.
     unsafe fn by_squares<const N: usize>(self) {
         let Plane { rows, columns, .. } = self.shape;
-        // The last square of a side overlaps its neighbour, so that it stays inside.
-        let starts =
-            |extent: usize| (0..extent.div_ceil(N)).map(move |at| (at * N).min(extent - N));
-        for column in starts(columns) {
-            for row in starts(rows) {
-                // SAFETY: the square lies within both matrices.
+        // SAFETY: the caller vouches for the matrices, and a square is cut to fit a shorter side.
+        widest(
+            #[inline(always)]
+            move || unsafe {
+                if rows.min(columns) >= N {
+                    self.squares_of::<N>(N, N);
+                } else {
+                    self.squares_of::<N>(rows.min(N), columns.min(N));
+                }
+            },
+        );
+    }
+
+    /// Where a side is shorter than a square, vectors overrun it. Rows are written in order, so
+    /// each repairs what the one before has spilt into it.
+    ///
+    /// # Safety
+    /// As for [`Self::by_squares`]. `height` and `width` are the lesser of `N` and each side.
+    #[inline(always)]
+    unsafe fn squares_of<const N: usize>(self, height: usize, width: usize) {
+        let Plane { rows, columns, .. } = self.shape;
+        for column in (0..columns.div_ceil(N)).map(|at| (at * N).min(columns - width)) {
+            // The last square of a side overlaps its neighbour, so that it stays inside.
+            for row in (0..rows.div_ceil(N)).map(|at| (at * N).min(rows - height)) {
+                // SAFETY: each vector starts within its matrix.
                 unsafe {
                     let from = self.from.add(column * self.from_pitch + row * (VECTOR / N));
                     let to = self.to.add(row * self.to_pitch + column * (VECTOR / N));
                     let mut square = [[0; VECTOR]; N];
                     for (index, vector) in square.iter_mut().enumerate() {
-                        *vector = Source::cached(from.add(index * self.from_pitch)).get(0);
+                        *vector =
+                            Source::cached(from.add(index.min(width - 1) * self.from_pitch)).get(0);
                     }
-                    for (index, vector) in transposed(square).iter().enumerate() {
-                        to.add(index * self.to_pitch).cast::<[u8; VECTOR]>().write(*vector);
+                    for (index, vector) in transposed(square).into_iter().enumerate() {
+                        if index < height {
+                            to.add(index * self.to_pitch).cast::<[u8; VECTOR]>().write(vector);
+                        }
                     }
                 }
             }
         }
     }
 
+    /// Copies each element as a dense row of bytes.
+    ///
     /// # Safety
     /// As for [`Self::run`].
     unsafe fn by_elements(self) {
         let Plane { rows, columns, size } = self.shape;
-        let (step, writer) = (size as isize, Writer::new(Stores::Cached));
-        let from = Strides { pitch: step, step: self.from_pitch as isize };
-        let to = Strides { pitch: self.to_pitch as isize, step };
-        // SAFETY: these strides reach the elements of the two matrices, and no others.
-        unsafe {
-            if matches!(size, 1 | 2 | 4 | 8) {
-                return self.shape.copy(Source::cached(self.from), from, self.to, to, &writer);
-            }
-            // Each element is a dense row of bytes.
-            let elements = Plane { rows: columns, columns: size, size: 1 };
-            let [from, to] = [from, to].map(|strides| Strides { pitch: strides.step, step: 1 });
-            for row in 0..rows {
-                let source = Source::cached(self.from.add(row * size));
-                elements.copy(source, from, self.to.add(row * self.to_pitch), to, &writer);
+        let elements = Plane { rows: columns, columns: size, size: 1 };
+        let from = Strides { pitch: self.from_pitch as isize, step: 1 };
+        let writer = Writer::new(Stores::Cached);
+        for row in 0..rows {
+            // SAFETY: this is a column of the source, and a row of the destination.
+            unsafe {
+                let (source, to) = (self.from.add(row * size), self.to.add(row * self.to_pitch));
+                elements.copy(Source::cached(source), from, to, elements.dense(), &writer);
             }
         }
     }
