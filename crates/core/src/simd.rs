@@ -4,6 +4,8 @@ use bytemuck::Pod;
 
 /// The bytes of a cache line.
 pub(crate) const LINE: usize = 64;
+/// How many bytes of reading a prefetch runs ahead.
+pub(crate) const PREFETCH_DISTANCE: usize = 4096;
 /// The bytes of the widest source between two batches of prefetches. A longer burst stalls.
 const BATCH: usize = 256;
 

@@ -5,12 +5,10 @@ use std::{ops::Range, ptr::copy_nonoverlapping};
 use super::plane::{Plane, Strides};
 use crate::{
     host_copy::{Stores, Writer},
-    simd::{LINE, Source, prefetch},
+    simd::{LINE, PREFETCH_DISTANCE, Source, prefetch},
     walk::{Dims, Walk},
 };
 
-/// How many bytes of reading a prefetch runs ahead.
-const PREFETCH_DISTANCE: usize = 4096;
 /// The bytes from which a dense row is used where it lies, rather than packed with its neighbours.
 const LONG_ROW: usize = 2048;
 /// The bytes of dense rows that are prefetched before they are written: too short for a [`Writer`]
@@ -225,7 +223,8 @@ impl<'a> View<'a> {
     /// # Safety
     /// Those elements must be readable, and `dense` writable for as many and apart from them.
     pub unsafe fn read(self, range: Range<usize>, dense: *mut u8, ahead: Option<isize>) {
-        let (layout, writer) = (self.layout, Writer::new(Stores::Cached));
+        let (layout, strides) = (self.layout, self.layout.strides());
+        let writer = Writer::new(Stores::Cached);
         layout.for_each_plane(range, |plane, offset, column, before| {
             let ahead = ahead.unwrap_or_else(|| layout.ahead(column + plane.columns / 2));
             let from = Source { at: self.first.wrapping_offset(offset), ahead };
@@ -233,15 +232,11 @@ impl<'a> View<'a> {
             // SAFETY: the plane is part of the range, on both sides.
             unsafe {
                 if layout.pattern.is_empty() {
-                    return plane.copy(from, layout.strides(), to, plane.dense(), &writer);
+                    return plane.copy(from, strides, to, plane.dense(), &writer);
                 }
-                plane.follow(
-                    &layout.pattern[column..],
-                    layout.strides().pitch,
-                    move |own, packed, size| {
-                        copy_nonoverlapping(from.at.wrapping_offset(own), to.add(packed), size);
-                    },
-                );
+                plane.follow(&layout.pattern[column..], strides.pitch, move |own, packed, size| {
+                    copy_nonoverlapping(from.at.wrapping_offset(own), to.add(packed), size);
+                });
             }
         });
     }

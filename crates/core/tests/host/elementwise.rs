@@ -79,8 +79,8 @@ fn every_narrow_matrix_and_short_cell_is_transposed() {
 #[test]
 fn permutations_of_many_tiles_are_exact() {
     let rng = &mut Rng::with_seed(2);
-    check_permutation(rng, U8, U8, &[3500, 401], &[1, 0]);
-    check_permutation(rng, F32, BF16, &[1601, 257], &[1, 0]);
+    check_permutation(rng, U8, U8, &[3500, 701], &[1, 0]);
+    check_permutation(rng, F32, BF16, &[1601, 457], &[1, 0]);
     check_permutation(rng, U8, F32, &[2, 30_011, 3], &[0, 2, 1]);
     check_permutation(rng, U16, U16, &[2, 3, 70_001], &[0, 2, 1]);
     check_permutation(rng, U32, U32, &[11, 13, 7, 17, 19], &[4, 3, 2, 1, 0]);

@@ -4,15 +4,15 @@
 //! and down a column the input is. A tile of the input is read column by column, and then
 //! transposed and evaluated a band of rows at a time, so memory is read and written in long runs.
 
+mod stage;
+
 use std::ops::Range;
 
+use self::stage::Stage;
 use super::{
     PerOperand,
     evaluate::Evaluator,
     layout::{Layout, View},
-    plane::Plane,
-    scratch::Scratch,
-    transpose::{Transpose, VECTOR},
 };
 use crate::{
     crew::pieces,
@@ -21,21 +21,17 @@ use crate::{
 };
 
 /// The bytes of all inputs' tiles together, which stay in the second cache.
-const TILE: usize = 256 << 10;
+const TILE: usize = 512 << 10;
 /// The bytes of a band, unless it needs more to read whole cache lines of its tile.
-const BAND: usize = 16 << 10;
+const BAND: usize = 32 << 10;
 /// The bytes that a tile should write in a run.
-const RUN: usize = 2048;
+const RUN: usize = 1536;
 /// An axis is added to the rows or columns until they have this many bytes.
 const SIDE: usize = 16 << 10;
 /// The most bytes of an innermost axis that both sides share, for it to move as one cell.
 const LARGEST_CELL: usize = 128;
 /// The fewest elements of a matrix that is worth tiling.
 const SMALLEST_MATRIX: usize = 256;
-/// The bytes from which a tile's columns are read one by one, and padded.
-const LONG_COLUMN: usize = 256;
-/// How many bytes of reading a prefetch runs ahead.
-const PREFETCH_DISTANCE: usize = 4096;
 
 /// An input that is read in tiles.
 struct Tiled {
@@ -152,6 +148,7 @@ impl Tiling {
             let columns = nth(tile / down % across, self.tile_columns, self.columns);
             // Whole rows follow one another in the order, and so are evaluated together.
             let together = if across == 1 { self.band_rows } else { 1 };
+            let long_runs = columns.len() * self.cell * views[0].layout.size >= RUN / 2;
             let positions = |of_tile: Range<usize>| {
                 let row = matrix * self.rows + rows.start + of_tile.start;
                 let start = (row * self.columns + columns.start) * self.cell;
@@ -164,7 +161,7 @@ impl Tiling {
                     stage.load(views[stage.input.operand].first, matrix, &rows, &columns);
                 }
                 for band in pieces(0..rows.len(), self.band_rows) {
-                    if columns.len() * self.cell * views[0].layout.size >= RUN / 2 {
+                    if long_runs {
                         band.clone()
                             .for_each(|row| views[0].prefetch_ends(positions(row..row + 1)));
                     }
@@ -227,83 +224,4 @@ fn share(extent: usize, wanted: usize, bytes: usize) -> usize {
     let wanted = wanted.max(unit);
     let parts = ((extent + wanted / 2) / wanted).max(1);
     extent.div_ceil(parts).next_multiple_of(unit).min(extent)
-}
-
-/// One thread's tile and band of one input.
-struct Stage<'a> {
-    tiling: &'a Tiling,
-    input: &'a Tiled,
-    cell_bytes: usize,
-    /// The tile, column by column, and then the band, row by row.
-    memory: Scratch,
-    band_offset: usize,
-    column_pitch: usize,
-    row_pitch: usize,
-}
-
-impl<'a> Stage<'a> {
-    fn new(tiling: &'a Tiling, input: &'a Tiled) -> Self {
-        let cell_bytes = tiling.cell * input.dense.size;
-        // An odd number of lines spreads the rows over the cache's sets.
-        let pitch = |cells: usize, dense: bool| match cells * cell_bytes {
-            bytes if dense => bytes,
-            bytes => (bytes.div_ceil(LINE) | 1) * LINE,
-        };
-        let short_columns =
-            tiling.tile_rows == tiling.rows && tiling.rows * cell_bytes < LONG_COLUMN;
-        let column_pitch = pitch(tiling.tile_rows, short_columns);
-        let row_pitch = pitch(tiling.tile_columns, tiling.tile_columns == tiling.columns);
-        let band_offset = (tiling.tile_columns * column_pitch + VECTOR).next_multiple_of(LINE);
-        let memory = Scratch::new(band_offset + tiling.band_rows * row_pitch + VECTOR);
-        Self { tiling, input, cell_bytes, memory, band_offset, column_pitch, row_pitch }
-    }
-
-    /// # Safety
-    /// The rows and columns must be a tile of the input at `first`, and be readable.
-    unsafe fn load(
-        &mut self,
-        first: *mut u8,
-        matrix: usize,
-        rows: &Range<usize>,
-        columns: &Range<usize>,
-    ) {
-        let Tiling { rows: all_rows, columns: all_columns, cell, .. } = *self.tiling;
-        let view = View { layout: &self.input.by_columns, first };
-        let start = |column| ((matrix * all_columns + column) * all_rows + rows.start) * cell;
-        if rows.len() == all_rows && self.column_pitch == all_rows * self.cell_bytes {
-            // SAFETY: whole columns follow one another, both in the order and in the tile.
-            return unsafe {
-                view.read(start(columns.start)..start(columns.end), self.memory.at(0), None)
-            };
-        }
-        let lead = PREFETCH_DISTANCE.div_ceil(rows.len() * self.cell_bytes);
-        let ahead = Some(self.input.column_stride.wrapping_mul(lead as isize));
-        for (index, start) in columns.clone().map(start).enumerate() {
-            let to = self.memory.at(index * self.column_pitch);
-            // SAFETY: this is one column of the tile, which fits its pitch.
-            unsafe { view.read(start..start + rows.len() * cell, to, ahead) };
-        }
-    }
-
-    /// Makes a band of these rows of the tile.
-    ///
-    /// # Safety
-    /// The rows and columns must be within the tile, and the rows no more than a band's.
-    unsafe fn transpose(&mut self, rows: &Range<usize>, columns: usize) {
-        let transpose = Transpose {
-            from: self.memory.at(rows.start * self.cell_bytes),
-            from_pitch: self.column_pitch,
-            to: self.memory.at(self.band_offset),
-            to_pitch: self.row_pitch,
-            shape: Plane { rows: rows.len(), columns, size: self.cell_bytes },
-        };
-        // SAFETY: the tile and the band are separate parts of the scratch memory, each with slack.
-        unsafe { transpose.run() };
-    }
-
-    /// The view in which `position` is the start of this row of the band.
-    fn band_view(&mut self, row: usize, position: usize) -> View<'a> {
-        let at = self.memory.at(self.band_offset + row * self.row_pitch);
-        View::with_position_at(&self.input.dense, position, at)
-    }
 }
