@@ -51,10 +51,10 @@ fn keys() -> HashSet<Key> {
     keys.insert(key(&fused(BF16), &[1000, 3], &[&[3, 1], &[3, 1], &[0, 1]]));
     keys.insert(key(&copy, &[1000, 1000], &[&[2000, 2], &[1000, 1]]));
     keys.insert(key(&copy, &[1000, 1000], &[&[1000, 1], &[2, 2000]]));
-    keys.insert(key(&copy, &[3, 10_000], &[&[10_000, 1], &[1, 3]]));
-    let ascending: Vec<_> = (0..16).map(|axis| 1 << axis).collect();
+    keys.insert(key(&copy, &[3, 100_000], &[&[100_000, 1], &[1, 3]]));
+    let ascending: Vec<_> = (0..16).map(|axis| 3isize.pow(axis)).collect();
     let descending: Vec<_> = ascending.iter().rev().copied().collect();
-    keys.insert(key(&copy, &[2; 16], &[&descending, &ascending]));
+    keys.insert(key(&copy, &[3; 16], &[&descending, &ascending]));
     keys
 }
 

@@ -114,7 +114,7 @@ impl<'k> Axes<'k> {
 
 /// An offset, and a stride for each axis.
 pub struct Layout<'k> {
-    offset: Value<'k>,
+    pub offset: Value<'k>,
     pub strides: Vec<Value<'k>>,
 }
 

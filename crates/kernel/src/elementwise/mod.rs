@@ -31,6 +31,8 @@ use crate::{Kernel, LaunchSize};
 const VECTOR_BYTES: usize = 16;
 /// The threads of a block.
 const THREADS: usize = 256;
+/// With fewer elements, choosing a tile takes longer than it saves.
+const MIN_TILED_ELEMENTS: usize = 1 << 18;
 
 /// One launch.
 #[derive(Clone, Debug)]
@@ -60,13 +62,19 @@ enum Method {
 
 /// Plans `program` over `walk`, whose operands are the output and then each input.
 pub fn plan(program: &Program, walk: &Walk) -> Plan {
-    plan_with_index(program, walk, indexing::index_dtype(walk))
+    plan_with(
+        program,
+        walk,
+        indexing::index_dtype(walk),
+        walk.element_count() >= MIN_TILED_ELEMENTS,
+    )
 }
 
-fn plan_with_index(program: &Program, walk: &Walk, index: DType) -> Plan {
+fn plan_with(program: &Program, walk: &Walk, index: DType, may_tile: bool) -> Plan {
     let program = without_needless_types(program);
     let mut values = Values::default();
-    let (method, blocks) = match Tiled::plan(&program, walk, index, &mut values) {
+    let tiled = if may_tile { Tiled::plan(&program, walk, index, &mut values) } else { None };
+    let (method, blocks) = match tiled {
         Some((tiled, blocks)) => (Method::Tiled(tiled), blocks),
         None => {
             let (direct, blocks) = Direct::plan(&program, walk, index, &mut values);

@@ -18,7 +18,7 @@ use super::{THREADS, VECTOR_BYTES, evaluate::affordable_copies, indexing::Values
 const MIN_RAGGED_VECTORS: usize = 8;
 /// Wider vectors spread each of a warp's loads by element over too many cache lines.
 const MAX_GATHERED_WIDTH: usize = 8;
-/// What a thread should load before it first waits, to hide the latency of memory.
+/// What a thread should read and write in all, to hide the latency of memory.
 const BYTES_IN_FLIGHT: usize = 32;
 const MAX_UNROLL: usize = 4;
 
@@ -84,8 +84,8 @@ impl Direct {
         let inputs = &walk.operands[1..];
         let streams = |&input: &usize| inputs[input].strides.last() != Some(&0);
         let widest_input = (0..inputs.len()).filter(streams).map(input_size).max().unwrap_or(1);
-        let copies = affordable_copies(program);
-        let mut width = copies.min(VECTOR_BYTES / widest_input.max(program.output_dtype().size()));
+        let (output_size, copies) = (program.output_dtype().size(), affordable_copies(program));
+        let mut width = copies.min(VECTOR_BYTES / widest_input.max(output_size));
         loop {
             let ragged = !runs.are_aligned(walk, width);
             let access = |(input, operand)| match runs.access(walk, operand, width, ragged) {
@@ -96,9 +96,10 @@ impl Direct {
             let gathers = inputs.iter().any(|a| !matches!(a, Access::Vector | Access::Broadcast));
             let too_short = ragged && runs.len < MIN_RAGGED_VECTORS * width;
             if !(too_short || gathers && width > MAX_GATHERED_WIDTH) {
-                let unroll = (BYTES_IN_FLIGHT / (width * widest_input))
+                let unroll = BYTES_IN_FLIGHT
+                    .div_ceil(width * (widest_input + output_size))
                     .min(copies / width)
-                    .clamp(1, MAX_UNROLL);
+                    .min(MAX_UNROLL);
                 return Self { rank: walk.shape.len(), width, unroll, ragged, inputs };
             }
             width /= 2;

@@ -9,7 +9,7 @@ use tensorlift_core::{
 };
 
 use crate::{
-    elementwise::{Key, plan_with_index},
+    elementwise::{Key, plan_with},
     interpret::{self, Argument},
 };
 
@@ -58,7 +58,7 @@ impl Case {
         Self { program, shape: shape.into(), operands, index: DType::U32, in_place: false }
     }
 
-    /// Checks the output's whole memory, and returns the kernel's key.
+    /// Checks the output's whole memory, and returns the kernel's key. It may be tiled, however small.
     pub fn check(&self, rng: &mut Rng) -> Key {
         let mut memories: Vec<_> =
             (0..self.operands.len()).map(|operand| self.memory(operand, rng)).collect();
@@ -71,7 +71,7 @@ impl Case {
         let scalars: Vec<_> = (0..scalar_count).map(|_| rng.u64(..)).collect();
 
         let plan =
-            plan_with_index(&self.program, &Walk::new(&self.shape, &self.operands), self.index);
+            plan_with(&self.program, &Walk::new(&self.shape, &self.operands), self.index, true);
         let mut arguments: Vec<_> = memories.iter_mut().map(Memory::argument).collect();
         if self.in_place {
             arguments[1] = arguments[0];

@@ -87,7 +87,7 @@ fn random_permutations_match_a_plain_loop() {
     let rng = &mut Rng::with_seed(2);
     let mut tiled = 0;
     for _ in 0..200 {
-        let (rank, elements) = (rng.usize(2..7), pick(rng, &[9000, 9000, 20_000, 50_000]));
+        let (rank, elements) = (rng.usize(2..7), pick(rng, &[1000, 9000, 20_000, 50_000]));
         let shape = random::shape(rng, rank, elements);
         let (from, to) = (pick(rng, &DType::ALL), pick(rng, &DType::ALL));
         let program = match rng.usize(..6) {

@@ -1,15 +1,19 @@
 //! The kernel of a tiled plan.
 
 use tensorlift_core::{
-    DType::{self, U16, U32},
+    DType::{self, U32},
     program::Program,
 };
 
-use super::{Capacity, Tiled, Widths};
+use super::{
+    Tiled, Widths,
+    table::Table,
+    tile::{SKEW_VECTORS, capacity},
+};
 use crate::{
     Array, Builder, Value,
     elementwise::{
-        THREADS, VECTOR_BYTES,
+        THREADS,
         evaluate::{Function, Operands},
         indexing::{Axes, Divisor, Layout, block_index, distance_to_multiple},
     },
@@ -19,6 +23,9 @@ use crate::{
 struct Runs<'k> {
     origin: Value<'k>,
     len: Value<'k>,
+    /// Whether no tile comes before it along its runs, and whether they reach the end.
+    is_first: Value<'k>,
+    is_last: Value<'k>,
     rows: Value<'k>,
     row_axes: Axes<'k>,
     row_layout: Layout<'k>,
@@ -33,11 +40,15 @@ impl<'k> Runs<'k> {
         rank: usize,
     ) -> Self {
         let at_tile = || Layout::declare(k, index, grid_rank).at(tile);
-        let cut_short = || k.scalar(index).min(at_tile()).cast(U32);
+        let (origin, full_len) = (at_tile(), k.scalar(index));
+        let remaining = Layout::declare(k, index, grid_rank);
+        let (whole_len, remaining) = (remaining.offset, remaining.at(tile));
         Self {
-            origin: at_tile(),
-            len: cut_short(),
-            rows: cut_short(),
+            origin,
+            len: full_len.min(remaining).cast(U32),
+            is_first: remaining.eq(whole_len),
+            is_last: remaining.le(full_len),
+            rows: k.scalar(index).min(at_tile()).cast(U32),
             row_axes: Axes::declare(k, U32, rank),
             row_layout: Layout::declare(k, index, rank),
         }
@@ -49,17 +60,19 @@ impl<'k> Runs<'k> {
     }
 }
 
-/// Where the elements of a written run lie in shared memory, less a term that depends on its row.
+/// Where the elements of the written runs lie in shared memory.
 struct Places<'k> {
     axes: Axes<'k>,
     /// For an element: the row that read it, that row's position, and its own in that row.
     row: Layout<'k>,
     row_start: Layout<'k>,
     in_row: Layout<'k>,
-    table: Array<'k>,
+    table: Table<'k>,
     table_len: Value<'k>,
     period: Divisor<'k>,
     shift_per_period: Value<'k>,
+    /// The term that depends on the written row.
+    of_write_row: Layout<'k>,
 }
 
 struct Block<'k, 'p> {
@@ -74,7 +87,9 @@ struct Block<'k, 'p> {
     read_step: Value<'k>,
     vectors_per_read: Divisor<'k>,
     places: Places<'k>,
-    write_row_place: Layout<'k>,
+
+    /// The length of a written run without its halo.
+    own_len: Value<'k>,
     /// Threads write a group of one row's vectors, and then the same group of the next row. The
     /// rows of a warp lie close together in shared memory, and so in different banks.
     group: Divisor<'k>,
@@ -101,7 +116,7 @@ impl Tiled {
             input,
             output: operands.output,
             staged: k
-                .shared(input.dtype(), (Capacity::vectors() + Capacity::SKEW) * self.widths.read),
+                .shared(input.dtype(), (capacity(self.ragged) + SKEW_VECTORS) * self.widths.read),
             read: Runs::declare(k, index, &tile, self.grid_rank, self.read_rows_rank),
             write: Runs::declare(k, index, &tile, self.grid_rank, self.write_rows_rank),
             read_step: k.scalar(index),
@@ -111,12 +126,13 @@ impl Tiled {
                 row: Layout::declare(k, U32, self.write_run_rank),
                 row_start: Layout::declare(k, U32, self.write_run_rank),
                 in_row: Layout::declare(k, U32, self.write_run_rank),
-                table: k.shared(U16, Capacity::TABLE),
+                table: Table::declare(k, self.widths.write, self.ragged),
                 table_len: k.scalar(U32),
                 period: Divisor::declare(k, U32),
                 shift_per_period: k.scalar(U32),
+                of_write_row: Layout::declare(k, U32, self.write_rows_rank),
             },
-            write_row_place: Layout::declare(k, U32, self.write_rows_rank),
+            own_len: k.scalar(U32),
             group: Divisor::declare(k, U32),
             full_write_rows: Divisor::declare(k, U32),
             write_slots: k.scalar(U32),
@@ -161,7 +177,7 @@ impl<'k> Block<'k, '_> {
             let data = self.input.view(carrier).load_vector(source, lanes);
             (row.lt(read.rows), (self.staged_row(row) + vector) * lanes, data)
         };
-        let loaded: Vec<_> = (0..Capacity::vectors() / THREADS).map(load).collect();
+        let loaded: Vec<_> = (0..capacity(self.ragged) / THREADS).map(load).collect();
         self.fill_table();
         for (inside, place, data) in loaded {
             k.when(inside, || self.staged.view(carrier).store_vector(place, &data));
@@ -175,52 +191,49 @@ impl<'k> Block<'k, '_> {
             let at = places.axes.coordinates(element);
             let lead = (places.row_start.at(&at) + self.read.origin.cast(U32)) & (width - 1);
             let place = self.staged_row(places.row.at(&at)) * width + lead + places.in_row.at(&at);
-            places.table.store(element, place.cast(U16));
+            places.table.store(element, place);
         });
     }
 
-    /// Writes the aligned vectors of each run.
+    /// Writes the whole sectors that start in each run.
     fn write_vectors(&self) {
         let Self { k, write, .. } = self;
-        let width = self.widths.write;
+        let (width, sector) = (self.widths.write, self.widths.sector());
         k.repeat(k.thread_id(0), self.write_slots, THREADS, |slot| {
             let (rest, in_group) = self.group.div_rem(slot);
             let (group, row_number) = self.full_write_rows.div_rem(rest);
             let row = write.row_axes.coordinates(row_number);
             let start = write.start(&row);
             let mut first = (group * self.group.value + in_group) * width;
+            let mut last_in_sector = first | (sector - 1);
             if self.ragged {
-                first = first + distance_to_multiple(start.cast(U32), width);
+                let lead = distance_to_multiple(start.cast(U32), sector);
+                (first, last_in_sector) = (first + lead, last_in_sector + lead);
             }
-            k.when(row_number.lt(write.rows) & (first + width).le(write.len), || {
+            k.when(row_number.lt(write.rows) & last_in_sector.lt(write.len), || {
                 self.write_piece(&row, start, first, width);
             });
         });
     }
 
-    /// Writes what lies before and after each run's vectors, as one aligned piece for each bit of
-    /// its length.
+    /// Writes the parts of sectors that no halo reaches, where the tiles along a run begin and end.
     fn write_ends(&self) {
         let Self { k, write, .. } = self;
-        let width = self.widths.write;
-        let pieces = (0..width.ilog2()).map(|bit| 1usize << bit);
-        k.repeat(k.thread_id(0), write.rows * 2, THREADS, |slot| {
-            let row = write.row_axes.coordinates(slot >> 1);
+        let sector = self.widths.sector();
+        // Each row has a sector's worth of slots for its head, and as many for its tail.
+        let slots = write.rows * sector;
+        let (from, to) = (write.is_first.select(0, slots), write.is_last.select(slots * 2, slots));
+        k.repeat(k.thread_id(0) + from, to, THREADS, |slot| {
+            let (is_head, lane) = (slot.lt(slots), slot & (sector - 1));
+            let row_number = is_head.select(slot, slot - slots) >> sector.ilog2();
+            let row = write.row_axes.coordinates(row_number);
             let start = write.start(&row);
-            // A short run may end before the next vector starts. It splits at a lesser alignment.
-            let head = pieces.clone().fold(k.constant(U32, 0), |head, piece| {
-                let longer = distance_to_multiple(start.cast(U32), 2 * piece);
-                longer.le(write.len).select(longer, head)
-            });
-            let is_head = (slot & 1).eq(0);
-            let len = is_head.select(head, (write.len - head) & (width - 1));
-            for piece in pieces.clone() {
-                k.when((len & piece).ne(0), || {
-                    let smaller = len & (piece - 1);
-                    let first = is_head.select(smaller, write.len - smaller - piece);
-                    self.write_piece(&row, start, first, piece);
-                });
-            }
+            let in_head = lane.lt(distance_to_multiple(start.cast(U32), sector));
+            // This wraps if the last sector starts before the tile does.
+            let tail = write.len - ((start.cast(U32) + write.len) & (sector - 1));
+            let element = is_head.select(lane, tail + lane);
+            let ours = is_head.select(in_head, tail.lt(self.own_len));
+            k.when(ours & element.lt(write.len), || self.write_piece(&row, start, element, 1));
         });
     }
 
@@ -228,14 +241,9 @@ impl<'k> Block<'k, '_> {
     fn write_piece(&self, row: &[Value<'k>], start: Value<'k>, first: Value<'k>, len: usize) {
         let places = &self.places;
         let (periods, entry) = places.period.div_rem(first);
-        let base = periods * places.shift_per_period + self.write_row_place.at(row);
-        let at_once = if self.ragged { 1 } else { len.min(VECTOR_BYTES / U16.size()) };
-        let lanes: Vec<_> = (0..len)
-            .step_by(at_once)
-            .flat_map(|lane| places.table.load_vector(entry + lane, at_once))
-            .map(|place| self.staged.load(place.cast(U32) + base))
-            .map(|element| self.function.apply(|_| element))
-            .collect();
+        let base = periods * places.shift_per_period + places.of_write_row.at(row);
+        let compute = |place: Value<'k>| self.function.apply(|_| self.staged.load(place + base));
+        let lanes: Vec<_> = places.table.load(entry, len).into_iter().map(compute).collect();
         self.output.store_vector(start + first.cast(start.dtype()), &lanes);
     }
 }

@@ -1,78 +1,34 @@
-//! Chooses the box of elements that one block moves.
+//! The box of elements that one block moves.
 //!
 //! Each side sees a tile as *rows* of one *run*, a stretch of consecutive elements that may span
 //! several axes. A tile grows along the inner axes of both sides, so every axis of it is in at least
 //! one of the two runs, and an axis that it covers only in part is the outermost of a run.
+//!
+//! A sector that two blocks share costs far more to write than a whole one. So each sector belongs
+//! to the tile in which it starts, and a tile also reads the *halo* that completes its last sectors.
 
-use tensorlift_core::walk::{Dims, Operand, Walk};
+use tensorlift_core::walk::Dims;
 
-use super::{Capacity, Widths};
+use super::{
+    Widths,
+    side::{Runs, Side, volume},
+};
+use crate::elementwise::THREADS;
 
-/// The lengths of output run that are tried, in bytes.
-const WRITE_RUN_BYTES: [usize; 9] = [32, 64, 128, 192, 256, 384, 512, 1024, 16384];
+/// The vectors of shared memory that are set aside to skew rows across its banks.
+pub const SKEW_VECTORS: usize = 64;
+/// The vectors that each thread loads. Unaligned tiles lose some to their margins, and so get more.
+const ALIGNED_LOADS: usize = 4;
+const RAGGED_LOADS: usize = 6;
+/// The bytes from which a run of whole axes is cheaper with two ragged ends than with a halo.
+const LONG_RUN: usize = 1024;
 
-// What a tile and each of its runs cost beyond their bytes, in the time it takes to move a byte.
-const TILE_COST: usize = 8192;
-const ALIGNED_RUN_COST: usize = 32;
-const RAGGED_READ_COST: usize = 48;
-const RAGGED_WRITE_COST: usize = 128;
-
-/// One operand's order of axes.
-pub struct Side<'w> {
-    pub operand: &'w Operand,
-    /// Every axis, from the least stride to the greatest, and then those of stride zero.
-    pub order: Dims<usize>,
-    /// How many of them, from the first, continue one another.
-    chained: usize,
+/// The vectors that a block loads.
+pub fn capacity(ragged: bool) -> usize {
+    THREADS * if ragged { RAGGED_LOADS } else { ALIGNED_LOADS }
 }
 
-impl<'w> Side<'w> {
-    pub fn new(walk: &'w Walk, operand: usize) -> Self {
-        let operand = &walk.operands[operand];
-        let mut order: Dims<usize> = (0..walk.shape.len()).collect();
-        order.sort_unstable_by_key(|&axis| operand.strides[axis].unsigned_abs().wrapping_sub(1));
-        let continues = |pair: &&[usize]| {
-            operand.strides[pair[0]].checked_mul(walk.shape[pair[0]] as isize)
-                == Some(operand.strides[pair[1]])
-        };
-        let chained = 1 + order.windows(2).take_while(continues).count();
-        Self { operand, order, chained }
-    }
-
-    /// The distance between the elements of a run.
-    pub fn step(&self) -> isize {
-        self.operand.strides[self.order[0]]
-    }
-
-    /// The axes of its run in a tile of these extents.
-    fn run(&self, shape: &[usize], extents: &[usize]) -> &[usize] {
-        let chain = &self.order[..self.chained];
-        let whole = chain.iter().take_while(|&&axis| extents[axis] == shape[axis]).count();
-        let in_part = chain.get(whole).is_some_and(|&axis| extents[axis] > 1);
-        &chain[..(whole + usize::from(in_part)).max(1)]
-    }
-
-    /// Grows a tile until its run has up to `len` elements, with cuts at multiples of `width`
-    /// where that is cheap.
-    fn grow(&self, shape: &[usize], extents: &mut [usize], len: usize, width: usize) {
-        let mut inner = 1;
-        for &axis in &self.order[..self.chained] {
-            let most = len / inner;
-            if most < shape[axis] {
-                let unit = width >> inner.trailing_zeros().min(width.ilog2());
-                let unit = if most >= unit { unit } else { 1 };
-                let pieces = shape[axis].div_ceil((most / unit * unit).max(1));
-                let even = shape[axis].div_ceil(pieces).next_multiple_of(unit);
-                extents[axis] = extents[axis].max(even.min(shape[axis]));
-                return;
-            }
-            extents[axis] = shape[axis];
-            inner *= shape[axis];
-        }
-    }
-}
-
-/// The two sides of a copy, and what limits its tiles.
+/// The two sides of a copy.
 pub struct Tiling<'w> {
     pub shape: &'w [usize],
     pub read: Side<'w>,
@@ -80,114 +36,109 @@ pub struct Tiling<'w> {
     pub widths: Widths,
 }
 
-/// A tile that fits in shared memory.
 pub struct Tile<'t> {
-    /// Its extent along each axis of the walk.
+    pub tiling: &'t Tiling<'t>,
+    /// Its extent along each axis of the walk, without the halo.
     pub extents: Dims<usize>,
+    /// With the halo, and with boundaries between vectors.
     pub read: Runs<'t>,
+    /// With the halo, and with boundaries between sectors.
     pub write: Runs<'t>,
-    /// After this many elements, a written run's places in shared memory repeat at a fixed distance.
-    pub period: usize,
 }
 
-/// A tile, as one side sees it.
-pub struct Runs<'t> {
-    pub axes: &'t [usize],
-    pub len: usize,
-    pub rows: usize,
-    /// Whether every run of every tile is a whole number of aligned vectors.
-    pub aligned: bool,
-}
+impl<'t> Tile<'t> {
+    pub fn new(tiling: &'t Tiling<'t>, extents: Dims<usize>) -> Self {
+        let Tiling { shape, widths, .. } = *tiling;
+        let read = tiling.read.runs(shape, &extents, widths.read);
+        let write = tiling.write.runs(shape, &extents, widths.sector());
+        let mut tile = Self { tiling, extents, read, write };
+        let chain = tiling.write.chain();
+        if !tile.write.aligned
+            && let Some(cut) = chain.iter().position(|&axis| tile.extents[axis] < shape[axis])
+            && (cut < tile.write.axes.len() || tile.write.len * widths.write_size < LONG_RUN)
+        {
+            tile.write.axes = &chain[..=cut];
+            tile.add_halo(widths.sector() - 1);
+        }
+        tile
+    }
 
-impl Tile<'_> {
+    /// Lengthens the written runs by `halo` elements, and reads what they need.
+    fn add_halo(&mut self, halo: usize) {
+        self.write.len += halo;
+        let (inner, outermost) = self.write_axes();
+        let steps = halo.div_ceil(self.volume(inner));
+        if self.read.axes.contains(&outermost) {
+            self.read.len += self.read.len / self.extents[outermost] * steps;
+            return;
+        }
+        // The halo takes the first rows of one more step of the outermost axis, or several steps.
+        let (mut rows, mut reach) = (steps, halo);
+        for axis in inner {
+            if !self.read.axes.contains(axis) {
+                rows *= reach.min(self.extents[*axis]);
+            }
+            reach = reach.div_ceil(self.extents[*axis]);
+        }
+        self.read.rows += rows;
+    }
+
+    /// The inner axes of a written run, and its outermost.
+    pub fn write_axes(&self) -> (&'t [usize], usize) {
+        let (&outermost, inner) = self.write.axes.split_last().expect("a run has an axis");
+        (inner, outermost)
+    }
+
+    pub fn volume(&self, axes: &[usize]) -> usize {
+        volume(&self.extents, axes)
+    }
+
+    /// How many tiles lie along an axis.
+    pub fn count(&self, axis: usize) -> usize {
+        self.tiling.shape[axis].div_ceil(self.extents[axis])
+    }
+
     /// The aligned vectors that a read run can touch.
-    pub fn vectors_per_read(&self, width: usize) -> usize {
-        (self.read.len + if self.read.aligned { 0 } else { width - 1 }).div_ceil(width)
+    pub fn vectors_per_read(&self) -> usize {
+        self.reach().div_ceil(self.tiling.widths.read)
+    }
+
+    /// The elements by which a read run is too long for shared memory.
+    pub fn excess(&self) -> usize {
+        let (widths, rows, capacity) =
+            (self.tiling.widths, self.read.rows, capacity(!self.write.aligned));
+        let vectors = (capacity + SKEW_VECTORS).saturating_sub(rows / widths.write).min(capacity);
+        self.reach().saturating_sub(vectors / rows * widths.read)
+    }
+
+    /// How far a read run can end from the start of its first vector.
+    fn reach(&self) -> usize {
+        self.read.len + if self.read.aligned { 0 } else { self.tiling.widths.read - 1 }
+    }
+
+    /// The elements of a written run after which its places in shared memory repeat, at a fixed distance.
+    pub fn period(&self) -> usize {
+        let (inner, outermost) = self.write_axes();
+        let inner = self.volume(inner);
+        match (self.read.axes.contains(&outermost), self.write.aligned) {
+            (true, true) => inner * steps_to_align(inner, self.tiling.widths.write),
+            (true, false) => inner,
+            (false, _) => self.write.len,
+        }
     }
 
     /// The entries of the table of places, where a vector may start anywhere in a period.
-    pub fn table_len(&self, width: usize) -> usize {
-        self.write.len.min(self.period + width)
+    pub fn table_len(&self) -> usize {
+        self.write.len.min(self.period() + self.tiling.widths.write)
+    }
+
+    /// The most sectors that start in a written run.
+    pub fn sectors_per_write(&self) -> usize {
+        self.volume(self.write.axes).div_ceil(self.tiling.widths.sector())
     }
 }
 
-impl Tiling<'_> {
-    /// The cheapest tile, unless none is worth a block.
-    pub fn choose(&self) -> Option<Tile<'_>> {
-        let lens = WRITE_RUN_BYTES.map(|bytes| bytes / self.widths.write_size);
-        let tiles = lens.into_iter().filter_map(|len| self.largest_with_write_run(len));
-        let (_, best) =
-            tiles.map(|tile| (self.cost(&tile), tile)).min_by(|a, b| a.0.total_cmp(&b.0))?;
-        (best.read.len * best.read.rows >= Capacity::MIN_ELEMENTS).then_some(best)
-    }
-
-    fn largest_with_write_run(&self, len: usize) -> Option<Tile<'_>> {
-        let Widths { read: read_width, write: write_width, .. } = self.widths;
-        let mut base = Dims::from_elem(1, self.shape.len());
-        self.write.grow(self.shape, &mut base, len, write_width);
-        let mut read_len = Capacity::vectors() * read_width;
-        // A longer read run can absorb axes that were rows, so the limit is found from above.
-        while read_len > 0 {
-            let mut extents = base.clone();
-            self.read.grow(self.shape, &mut extents, read_len, read_width.max(write_width));
-            let tile = self.tile(extents);
-            let vectors = tile.vectors_per_read(read_width);
-            let room = Capacity::vectors_per_row(tile.read.rows, write_width);
-            if vectors <= room {
-                return (tile.table_len(write_width) <= Capacity::TABLE).then_some(tile);
-            }
-            read_len = (read_len.min(tile.read.len) - 1).min(room * read_width);
-            if !tile.read.aligned {
-                read_len = read_len.min((room * read_width).saturating_sub(read_width - 1));
-            }
-        }
-        None
-    }
-
-    fn tile(&self, extents: Dims<usize>) -> Tile<'_> {
-        let read = self.runs(&self.read, &extents, self.widths.read);
-        let write = self.runs(&self.write, &extents, self.widths.write);
-        let outermost = write.axes[write.axes.len() - 1];
-        let period = if read.axes.contains(&outermost) {
-            let (inner, width) = (write.len / extents[outermost], self.widths.write);
-            if write.aligned {
-                inner * (width >> inner.trailing_zeros().min(width.ilog2()))
-            } else {
-                inner
-            }
-        } else {
-            write.len
-        };
-        Tile { extents, read, write, period }
-    }
-
-    fn runs<'t>(&self, side: &'t Side, extents: &[usize], width: usize) -> Runs<'t> {
-        let axes = side.run(self.shape, extents);
-        let (mut len, mut whole_len, mut rows) = (1, 1, 1);
-        let mut bits = side.operand.offset;
-        for (place, &axis) in side.order.iter().enumerate() {
-            if place < axes.len() {
-                len *= extents[axis];
-                whole_len *= self.shape[axis];
-            } else {
-                rows *= extents[axis];
-                bits |= side.operand.strides[axis] as usize;
-            }
-        }
-        Runs { axes, len, rows, aligned: (bits | len | whole_len) & (width - 1) == 0 }
-    }
-
-    /// The overhead of the whole copy.
-    fn cost(&self, tile: &Tile) -> f32 {
-        let tiles: usize =
-            self.shape.iter().zip(&tile.extents).map(|(n, e)| n.div_ceil(*e)).product();
-        let per_run = |runs: &Runs, aligned: usize, ragged: usize| {
-            runs.rows * if runs.aligned { aligned } else { ragged }
-        };
-        let each = TILE_COST
-            + per_run(&tile.read, ALIGNED_RUN_COST, RAGGED_READ_COST)
-            + per_run(&tile.write, ALIGNED_RUN_COST, RAGGED_WRITE_COST)
-            + 8 * tile.table_len(self.widths.write);
-        tiles as f32 * each as f32
-    }
+/// The fewest steps of `stride` that make a multiple of `width`, a power of two.
+pub fn steps_to_align(stride: usize, width: usize) -> usize {
+    width >> stride.trailing_zeros().min(width.ilog2())
 }
