@@ -2,14 +2,19 @@
 //!
 //! Applications use the `tensorlift` crate, which re-exports what they need from here.
 
+pub mod cast;
 pub mod chores;
 pub mod crew;
 mod device_id;
 mod dtype;
 mod error;
+pub mod host;
 pub mod host_copy;
 pub mod pages;
+pub mod preprocess;
 pub mod program;
+pub mod rows;
+mod simd;
 pub mod spin;
 pub mod walk;
 

@@ -35,6 +35,7 @@ pub enum Statement {
     Assign { variable: Id, value: Id },
     Load(Place, Lanes),
     Store(Place, Lanes),
+    AtomicMax(Place, Id),
     If { condition: Id, then: Vec<Statement>, otherwise: Vec<Statement> },
     Loop { counter: Id, start: Id, end: Id, step: Id, body: Vec<Statement> },
     Barrier,
@@ -118,6 +119,14 @@ pub struct Place {
 }
 
 /// The bits that a value of `dtype` occupies.
+#[inline]
 pub fn mask(dtype: DType) -> u64 {
     u64::MAX >> (64 - 8 * dtype.size())
+}
+
+/// The number that the bits of an integer or a bool stand for.
+#[inline]
+pub fn integer(bits: u64, dtype: DType) -> i128 {
+    let unused = 64 - 8 * dtype.size();
+    if dtype.is_signed_int() { ((bits << unused) as i64 >> unused).into() } else { bits.into() }
 }

@@ -1,0 +1,99 @@
+//! Plans that pass a program's only input through shared memory.
+//!
+//! A block loads the aligned vectors that cover its tile's input runs, and keeps them in shared
+//! memory as they are. It then gathers each aligned vector of the output from there, by a small
+//! table of places. So global accesses are wide on both sides, whatever the extents and offsets.
+
+mod encode;
+mod kernel;
+mod search;
+mod side;
+mod table;
+mod tile;
+
+use tensorlift_core::{DType, program::Program, walk::Walk};
+
+use self::{side::Side, tile::Tiling};
+use super::{VECTOR_BYTES, evaluate::affordable_copies, indexing::Values};
+
+/// The bytes from which an inner axis that both sides share is better copied directly.
+const LONG_ROW: usize = 256;
+const LONG_ALIGNED_ROW: usize = 128;
+/// What memory writes as one.
+const SECTOR_BYTES: usize = 32;
+
+/// What a tiled kernel is specialised by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Tiled {
+    widths: Widths,
+    /// Whether written runs may start or end inside a sector.
+    ragged: bool,
+    grid_rank: usize,
+    read_rows_rank: usize,
+    write_rows_rank: usize,
+    write_run_rank: usize,
+}
+
+/// The elements of each side's vectors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Widths {
+    read: usize,
+    write: usize,
+    /// The bytes of an output element.
+    write_size: usize,
+}
+
+impl Widths {
+    /// The output elements of a sector.
+    fn sector(self) -> usize {
+        SECTOR_BYTES / self.write_size
+    }
+}
+
+impl Tiled {
+    /// The kernel and its number of blocks, if tiles pay. Otherwise `values` stays empty.
+    pub fn plan(
+        program: &Program,
+        walk: &Walk,
+        index: DType,
+        values: &mut Values,
+    ) -> Option<(Self, usize)> {
+        if walk.operands.len() != 2 || walk.shape.len() < 2 {
+            return None;
+        }
+        let (write, read) = (Side::new(walk, 0), Side::new(walk, 1));
+        let (read_size, write_size) =
+            (program.input_dtype(0).size(), program.output_dtype().size());
+        if !pays(walk, &read, &write, read_size) {
+            return None;
+        }
+        let widths = Widths {
+            read: if read.step() == 1 { VECTOR_BYTES / read_size } else { 1 },
+            write: (VECTOR_BYTES / write_size).min(affordable_copies(program) / 2).max(1),
+            write_size,
+        };
+        let tiling = Tiling { shape: &walk.shape, read, write, widths };
+        let tile = search::cheapest(&tiling)?;
+        Some(encode::encode(&tile, index, values))
+    }
+}
+
+/// Whether a direct kernel would read the input in pieces too small to be fast.
+fn pays(walk: &Walk, read: &Side, write: &Side, size: usize) -> bool {
+    let inner = write.order[0];
+    let strides = &read.operand.strides;
+    if write.step() != 1 || strides[inner] == 0 {
+        return false;
+    }
+    if read.order[0] != inner {
+        return true;
+    }
+    let bits = strides[..inner]
+        .iter()
+        .fold(walk.shape[inner] | read.operand.offset, |bits, &s| bits | s as usize);
+    let long_enough =
+        if bits.is_multiple_of(VECTOR_BYTES / size) { LONG_ALIGNED_ROW } else { LONG_ROW };
+    walk.shape[inner] * size < long_enough
+        && read.order[1] != write.order[1]
+        && strides[write.order[1]] != 0
+}
