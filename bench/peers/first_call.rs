@@ -23,7 +23,7 @@ pub fn run_child(contender: Contender) -> Result<()> {
     let (time, back) = match contender {
         Contender::Tensorlift => {
             let stream = Device::open("cuda:0")?.default_stream();
-            let buffer = stream.upload(&data).wait()?;
+            let buffer = stream.upload_slice(&data).wait()?;
             (start.elapsed(), Some(stream.download(&buffer).wait()?))
         }
         Contender::Cudarc => {

@@ -47,7 +47,7 @@ fn a_partial_write_leaves_zeros_around_it(subject: &Subject) {
 
 fn ranges_share_memory_and_are_checked(subject: &Subject) {
     let stream = subject.open().stream().unwrap();
-    let buffer = stream.upload(&[0u16, 1, 2, 3, 4, 5]).wait().unwrap();
+    let buffer = stream.upload_slice(&[0u16, 1, 2, 3, 4, 5]).wait().unwrap();
     stream.fill(&buffer.clone().slice(1..).unwrap().slice(1..=2).unwrap(), 0x0102).unwrap();
     assert_eq!(contents(&stream, &buffer), [0, 1, 0x0102, 0x0102, 4, 5]);
     assert_eq!(
@@ -67,9 +67,9 @@ fn odd_lengths_and_offsets_are_exact(subject: &Subject) {
     let stream = subject.open().stream().unwrap();
     for len in [1, 2, 3, 5, 6] {
         let data = random_bytes(3, len);
-        assert_eq!(contents(&stream, &stream.upload(&data).wait().unwrap()), data);
+        assert_eq!(contents(&stream, &stream.upload_slice(&data).wait().unwrap()), data);
     }
-    let nines = stream.upload(&[9u8; 8]).wait().unwrap();
+    let nines = stream.upload_slice(&[9u8; 8]).wait().unwrap();
     stream.write(&nines.slice(3..6).unwrap(), &[1, 2, 3]).wait().unwrap();
     assert_eq!(contents(&stream, &nines), [9, 9, 9, 1, 2, 3, 9, 9]);
 }
@@ -106,6 +106,6 @@ fn empty_buffers_work(subject: &Subject) {
     stream.fill(&empty, 1.0).unwrap();
     stream.read(&stream.duplicate(&empty).unwrap(), &mut []).wait().unwrap();
     assert!(empty.is_empty() && contents(&stream, &empty).is_empty());
-    assert_eq!(contents(&stream, &stream.upload(&[(); 3]).wait().unwrap()), [(); 3]);
+    assert_eq!(contents(&stream, &stream.upload_slice(&[(); 3]).wait().unwrap()), [(); 3]);
     assert_eq!(device.pool().stats().reserved, 0);
 }

@@ -9,7 +9,7 @@ crate::tests![between_ranges, between_overlapping_ranges, between_devices, bad_c
 fn between_ranges(subject: &Subject) {
     let stream = subject.open().stream().unwrap();
     let (from, to) =
-        (stream.upload(&Vec::from_iter(10..18)).wait().unwrap(), stream.zeros(6).unwrap());
+        (stream.upload_slice(&Vec::from_iter(10..18)).wait().unwrap(), stream.zeros(6).unwrap());
     stream.copy(&from.slice(2..4).unwrap(), &to.slice(1..3).unwrap()).unwrap();
     assert_eq!(contents(&stream, &to), [0, 12, 13, 0, 0, 0]);
 }
@@ -19,7 +19,7 @@ fn between_overlapping_ranges(subject: &Subject) {
     let len = 5 * MIB;
     for (from, to) in [(0, 3), (3, 0), (1, 1)] {
         let mut expected = random_bytes(4, len + 3);
-        let buffer = stream.upload(&expected).wait().unwrap();
+        let buffer = stream.upload_slice(&expected).wait().unwrap();
         stream
             .copy(&buffer.slice(from..from + len).unwrap(), &buffer.slice(to..to + len).unwrap())
             .unwrap();

@@ -50,7 +50,7 @@ fn each_step_on_its_own_thread(subject: &Subject) {
     }
     let data = random_bytes(1, 3 * MIB);
     let device = elsewhere(|| subject.open());
-    let buffer = elsewhere(|| device.stream().unwrap().upload(&data).wait().unwrap());
+    let buffer = elsewhere(|| device.stream().unwrap().upload_slice(&data).wait().unwrap());
     assert_same(&elsewhere(|| contents(&device.stream().unwrap(), &buffer)), &data);
     elsewhere(|| drop(buffer));
     assert_eq!(device.pool().stats().live, 0);
@@ -70,7 +70,10 @@ fn handles_are_send_and_sync(subject: &Subject) {
             scope.spawn(move || {
                 for len in [100, 70_000, 3 * MIB, 5] {
                     let data = random_bytes(seed, len);
-                    assert_same(&contents(stream, &stream.upload(&data).wait().unwrap()), &data);
+                    assert_same(
+                        &contents(stream, &stream.upload_slice(&data).wait().unwrap()),
+                        &data,
+                    );
                 }
             });
         }

@@ -36,7 +36,7 @@ fn many_tasks_on_tokio(subject: &Subject) {
             let stream = streams[seed % 3].clone();
             runtime.spawn(async move {
                 let data = random_bytes(seed as u64, 1 + (seed % 5).pow(10));
-                let buffer = stream.upload(&data).await.unwrap();
+                let buffer = stream.upload_slice(&data).await.unwrap();
                 assert_same(&stream.download(&buffer).await.unwrap(), &data);
                 stream.synchronize().await.unwrap();
             })
@@ -49,7 +49,7 @@ fn many_tasks_on_tokio(subject: &Subject) {
 
 fn a_held_download_blocks_no_other_task(subject: &Subject) {
     let stream = subject.open().stream().unwrap();
-    let buffer = stream.upload(&[1, 2, 3]).wait().unwrap();
+    let buffer = stream.upload_slice(&[1, 2, 3]).wait().unwrap();
     let (gate, polls) = (stream.hold().unwrap(), Arc::new(AtomicUsize::new(0)));
     one_thread().block_on(async {
         let mut download = stream.download(&buffer);

@@ -20,7 +20,7 @@ crate::tests![
 
 fn a_leaked_upload_never_reads_its_source_again(subject: &Subject) {
     let stream = subject.open().stream().unwrap();
-    let buffer = stream.upload(&vec![0u8; MIB]).wait().unwrap();
+    let buffer = stream.upload_slice(&vec![0u8; MIB]).wait().unwrap();
     let gate = stream.hold().unwrap();
     let mut source = vec![0xAB; MIB];
     let mut writing = stream.write(&buffer, &source);
@@ -35,7 +35,7 @@ fn a_leaked_upload_never_reads_its_source_again(subject: &Subject) {
 
 fn a_leaked_read_never_writes_its_destination_again(subject: &Subject) {
     let stream = subject.open().stream().unwrap();
-    let buffer = stream.upload(&vec![0xABu8; MIB]).wait().unwrap();
+    let buffer = stream.upload_slice(&vec![0xABu8; MIB]).wait().unwrap();
     let gate = stream.hold().unwrap();
     let mut destination = vec![0x11; MIB];
     let mut reading = stream.read(&buffer, &mut destination);
@@ -50,7 +50,7 @@ fn a_leaked_read_never_writes_its_destination_again(subject: &Subject) {
 fn a_dropped_download_never_writes_reused_memory(subject: &Subject) {
     let device = subject.open();
     let stream = device.stream().unwrap();
-    let buffer = stream.upload(&vec![0xABu8; MIB]).wait().unwrap();
+    let buffer = stream.upload_slice(&vec![0xABu8; MIB]).wait().unwrap();
     let gate = stream.hold().unwrap();
     let (mut pinned, mut plain) = (
         stream.read_owned(&buffer, HostBuffer::zeros(&device, MIB).unwrap()),
@@ -84,7 +84,7 @@ fn leaked_transfers_starve_nobody(subject: &Subject) {
     device.set_transfer_settings(TransferSettings::default().with_staging_bytes(8 * MIB)).unwrap();
     let (stream, other) = (device.stream().unwrap(), device.stream().unwrap());
     let mut data = random_bytes(13, 2 * MIB);
-    let buffer = stream.upload(&data).wait().unwrap();
+    let buffer = stream.upload_slice(&data).wait().unwrap();
     let mut gate = Some(stream.hold().unwrap());
     for i in 0..1000 {
         gate.take_if(|_| i == 500);
@@ -98,7 +98,7 @@ fn leaked_transfers_starve_nobody(subject: &Subject) {
     for stream in [&stream, &other] {
         for len in [100, 9 * MIB] {
             let data = random_bytes(14, len);
-            assert_same(&contents(stream, &stream.upload(&data).wait().unwrap()), &data);
+            assert_same(&contents(stream, &stream.upload_slice(&data).wait().unwrap()), &data);
         }
     }
     assert!(device.staging_reserved() <= 8 * MIB);
@@ -110,10 +110,10 @@ fn held_streams_starve_nobody(subject: &Subject) {
     let data = random_bytes(15, 12 * MIB);
     let [free, held @ ..] = [(); 4].map(|()| device.stream().unwrap());
     let gates = held.each_ref().map(|stream| stream.hold().unwrap());
-    let mut stuck = held.each_ref().map(|stream| stream.upload(&data));
+    let mut stuck = held.each_ref().map(|stream| stream.upload_slice(&data));
     stuck.iter_mut().for_each(poll_until_stuck);
 
-    assert_same(&contents(&free, &free.upload(&data).wait().unwrap()), &data);
+    assert_same(&contents(&free, &free.upload_slice(&data).wait().unwrap()), &data);
     drop(gates);
     for upload in stuck {
         assert_same(&contents(&free, &upload.wait().unwrap()), &data);
@@ -125,13 +125,13 @@ fn a_neglected_read_still_gets_its_bytes(subject: &Subject) {
     device.set_transfer_settings(TransferSettings::default().with_staging_bytes(MIB)).unwrap();
     let stream = device.stream().unwrap();
     let data = random_bytes(16, 24 * MIB);
-    let buffer = stream.upload(&data).wait().unwrap();
+    let buffer = stream.upload_slice(&data).wait().unwrap();
     let mut destinations = [(); 4].map(|()| vec![0; data.len()]);
     let mut reads = destinations.each_mut().map(|destination| stream.read(&buffer, destination));
     let finished =
         reads.each_mut().map(|read| (0..3).any(|_| poll_once(read).map(Result::unwrap).is_ready()));
 
-    stream.upload(&vec![0xEEu8; 4 * MIB]).wait().unwrap();
+    stream.upload_slice(&vec![0xEEu8; 4 * MIB]).wait().unwrap();
     reads
         .into_iter()
         .zip(finished)
@@ -143,7 +143,7 @@ fn a_neglected_read_still_gets_its_bytes(subject: &Subject) {
 fn freed_blocks_wait_for_other_streams(subject: &Subject) {
     let device = subject.open_pooled();
     let (owner, held) = (device.stream().unwrap(), device.stream().unwrap());
-    let numbers = owner.upload(&Vec::from_iter(0..1024)).wait().unwrap();
+    let numbers = owner.upload_slice(&Vec::from_iter(0..1024)).wait().unwrap();
     let gate = held.hold().unwrap();
     let copy = held.duplicate(&numbers.slice(512..).unwrap()).unwrap();
     drop(numbers);

@@ -43,7 +43,7 @@ fn small_blocks_do_not_strand_a_large_one(subject: &Subject) {
 fn impossible_sizes_are_refused(subject: &Subject) {
     let device = subject.open();
     let stream = device.stream().unwrap();
-    let kept = stream.upload(&[1, 2, 3]).wait().unwrap();
+    let kept = stream.upload_slice(&[1, 2, 3]).wait().unwrap();
     // The second time, it is the driver that refuses.
     for cap in [device.pool().stats().cap, usize::MAX] {
         device.pool().set_cap(cap);
@@ -55,7 +55,7 @@ fn impossible_sizes_are_refused(subject: &Subject) {
     );
     assert_eq!((error.device(), error.operation()), (Some(device.id()), "allocate"));
     assert_eq!(contents(&stream, &kept), [1, 2, 3]);
-    assert_eq!(contents(&stream, &stream.upload(&[4]).wait().unwrap()), [4]);
+    assert_eq!(contents(&stream, &stream.upload_slice(&[4]).wait().unwrap()), [4]);
 }
 
 fn trim_gives_memory_back(subject: &Subject) {

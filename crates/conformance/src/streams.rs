@@ -33,7 +33,7 @@ fn ids_and_priorities(subject: &Subject) {
         (urgent.priority(), device.default_stream().priority()),
         (Priority::High, Priority::Normal)
     );
-    assert_eq!(contents(&urgent, &urgent.upload(&[1, 2]).wait().unwrap()), [1, 2]);
+    assert_eq!(contents(&urgent, &urgent.upload_slice(&[1, 2]).wait().unwrap()), [1, 2]);
 }
 
 fn a_timed_wait_gives_up_and_can_be_repeated(subject: &Subject) {
@@ -82,7 +82,7 @@ fn a_read_waits_for_a_write_on_another_stream(subject: &Subject) {
     let device = subject.open();
     let (writer, reader) = (device.stream().unwrap(), device.stream().unwrap());
     for len in [16, 3 * MIB] {
-        let buffer = writer.upload(&vec![1u8; len]).wait().unwrap();
+        let buffer = writer.upload_slice(&vec![1u8; len]).wait().unwrap();
         let gate = writer.hold().unwrap();
         writer.fill(&buffer, 2).unwrap();
         let mut borrowed = vec![0; len];
@@ -100,7 +100,7 @@ fn a_read_waits_for_a_write_on_another_stream(subject: &Subject) {
 fn a_write_waits_for_reads_on_other_streams(subject: &Subject) {
     let device = subject.open();
     let [writer, first, second] = [(); 3].map(|()| device.stream().unwrap());
-    let buffer = writer.upload(&[1; 64]).wait().unwrap();
+    let buffer = writer.upload_slice(&[1; 64]).wait().unwrap();
     let gates = [first.hold().unwrap(), second.hold().unwrap()];
     let copies = [first.duplicate(&buffer).unwrap(), second.duplicate(&buffer).unwrap()];
     let mut writing = writer.write(&buffer, &[2; 64]);
@@ -171,7 +171,7 @@ fn foreign_work_is_ordered(subject: &Subject) {
 
 fn foreign_work_may_panic(subject: &Subject) {
     let stream = subject.open().stream().unwrap();
-    let buffer = stream.upload(&[4, 5]).wait().unwrap();
+    let buffer = stream.upload_slice(&[4, 5]).wait().unwrap();
     let unwind = |_: &tensorlift::RawScope<'_>| panic::resume_unwind(Box::new(()));
     assert!(
         panic::catch_unwind(AssertUnwindSafe(|| stream.with_raw::<()>(&[buffer.reads()], unwind)))

@@ -65,7 +65,7 @@ fn any_settings_give_the_same_bytes(subject: &Subject) {
             TransferSettings::default().with_threads(threads).with_staging_bytes(staging);
         device.set_transfer_settings(settings).unwrap();
         let data = random_bytes(threads as u64, 21 * MIB + 5);
-        assert_same(&contents(&stream, &stream.upload(&data).wait().unwrap()), &data);
+        assert_same(&contents(&stream, &stream.upload_slice(&data).wait().unwrap()), &data);
         assert!(device.transfer_settings() == settings && device.staging_reserved() <= staging);
     }
 }
@@ -79,7 +79,7 @@ fn bad_settings_are_refused(subject: &Subject) {
 
 fn a_length_mismatch_is_an_error_and_gives_the_memory_back(subject: &Subject) {
     let stream = subject.open().stream().unwrap();
-    let buffer = stream.upload(&[1u32, 2, 3]).wait().unwrap();
+    let buffer = stream.upload_slice(&[1u32, 2, 3]).wait().unwrap();
     assert_fails!(
         stream.write(&buffer, &[0; 4]).wait(),
         ErrorKind::LengthMismatch { from: 4, to: 3 }
@@ -150,7 +150,7 @@ fn many_callers_share_little_staging(subject: &Subject) {
             let stream = device.stream().unwrap();
             scope.spawn(move || {
                 let (data, mut back) = (random_bytes(seed, 2 * MIB + 1), vec![0; 2 * MIB + 1]);
-                let buffer = pollster::block_on(stream.upload(&data)).unwrap();
+                let buffer = pollster::block_on(stream.upload_slice(&data)).unwrap();
                 stream.read(&buffer, &mut back).wait().unwrap();
                 assert_same(&back, &data);
             });

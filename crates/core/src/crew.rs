@@ -89,7 +89,7 @@ impl<T: Send + 'static> Scope<'_, T> {
             self.pushed.set(self.pushed.get() + 1);
             job.tasks.push(task);
         }
-        job.call_for_help(1);
+        job.call_for_help(3);
     }
 
     /// How many tasks have finished. Resumes the panic of a task that panicked.
@@ -192,7 +192,7 @@ impl<T> Job<T> {
         }
     }
 
-    /// Wakes up to `most` workers. Each wakes two more, so no thread pays for waking them all.
+    /// Wakes up to `most` workers. Each wakes more, so no thread pays for waking them all.
     fn call_for_help(&self, most: usize) {
         for _ in 0..most {
             let first_asleep = ASLEEP.load(SeqCst).trailing_zeros() as usize;
@@ -215,7 +215,7 @@ impl<T: Send> OpenJob for Job<T> {
     }
 
     fn help(&self) {
-        self.call_for_help(2);
+        self.call_for_help(3);
         self.run_one();
     }
 }

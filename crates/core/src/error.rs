@@ -1,6 +1,6 @@
 use std::{fmt, io, path::PathBuf, sync::Arc, time::Duration};
 
-use crate::DeviceId;
+use crate::{DType, DeviceId};
 
 /// The result of a tensorlift call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -92,6 +92,33 @@ pub enum ErrorKind {
     /// A size in bytes does not fit the address space.
     #[error("{len} elements of {element_size} bytes overflow the address space")]
     SizeOverflow { len: usize, element_size: usize },
+    /// A shape's size in bytes does not fit the address space.
+    #[error("shape {shape:?}, with elements of {element_size} bytes, overflows the address space")]
+    ShapeOverflow { shape: Vec<usize>, element_size: usize },
+    /// A shape has another number of elements than the memory given for it.
+    #[error("there are {elements} elements, but shape {shape:?} has {needed}")]
+    ElementCount { elements: usize, shape: Vec<usize>, needed: usize },
+    /// Two shapes neither are equal nor broadcast as the operation needs.
+    #[error("shape {from:?} does not fit shape {to:?}")]
+    ShapeMismatch { from: Vec<usize>, to: Vec<usize> },
+    /// An axis is past the last.
+    #[error("there is no axis {axis} among {rank}")]
+    NoSuchAxis { axis: usize, rank: usize },
+    /// Elements are not of the dtype, or the kind of dtype, that was asked for.
+    #[error("the elements are {found}, not {expected}")]
+    WrongDType { found: DType, expected: &'static str },
+    /// A destination's elements may share memory, as a broadcast view's do.
+    #[error("shape {shape:?} with strides {strides:?} cannot be written: its elements may overlap")]
+    OverlappingWrite { shape: Vec<usize>, strides: Vec<isize> },
+    /// A row index is not within `-rows..rows`.
+    #[error("an index is out of range for {rows} rows")]
+    IndexOutOfRange { rows: usize },
+    /// A kernel did not compile.
+    #[error("the kernel does not compile: {log}")]
+    Compile { log: String },
+    /// The device cannot do this, or not at this size.
+    #[error("{0}")]
+    Unsupported(String),
     /// The two ends of a copy differ in length.
     #[error("the source has {from} elements but the destination has {to}")]
     LengthMismatch { from: usize, to: usize },

@@ -10,6 +10,7 @@ mod dtype;
 mod error;
 pub mod host;
 pub mod host_copy;
+pub mod layout;
 pub mod pages;
 pub mod preprocess;
 pub mod program;

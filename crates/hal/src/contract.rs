@@ -1,6 +1,6 @@
 use std::{any::Any, ffi::c_void, ptr::NonNull, sync::Arc, time::Duration};
 
-use crate::{DeviceInfo, ErrorKind};
+use crate::{DeviceInfo, ErrorKind, Function, KernelSource, LaunchSpec};
 
 /// The result of a driver call. The layer above adds the device and the operation.
 pub type Result<T> = std::result::Result<T, ErrorKind>;
@@ -42,6 +42,9 @@ pub unsafe trait Driver: Any + Send + Sync {
     /// Makes a queue.
     fn queue(&self, priority: Priority) -> Result<Box<dyn Queue>>;
 
+    /// Compiles a kernel. It may take a while.
+    fn compile(&self, source: KernelSource<'_>) -> Result<Arc<dyn Function>>;
+
     /// Lets this device's queues copy to and from `peer`'s memory, and says whether they now can.
     fn connect(&self, peer: &dyn Driver) -> bool {
         let _ = peer;
@@ -54,6 +57,10 @@ pub unsafe trait Driver: Any + Send + Sync {
 pub struct Rules {
     /// Buffers start at multiples of this power of two, which is at least 256.
     pub alignment: usize,
+    /// An image's rows start at multiples of this power of two, which is at least 8.
+    pub pitch_alignment: usize,
+    /// Whether its memory is the host's, and its queues run the host's loops in place of kernels.
+    pub runs_on_host: bool,
     /// The largest single allocation.
     pub largest_block: usize,
     /// Whether several buffers may share one device allocation.
@@ -122,8 +129,28 @@ pub struct CopySpec {
     pub from: Location,
     /// The first byte written.
     pub to: Location,
-    /// Its length, which is not zero.
+    /// The length of each row, which is not zero.
     pub bytes: usize,
+    /// The number of rows, which is not zero.
+    pub rows: usize,
+    /// The distance between rows at the source and at the destination. If there are several rows,
+    /// each is within `bytes..=`[`MAX_PITCH`](Self::MAX_PITCH).
+    pub pitches: [usize; 2],
+}
+
+impl CopySpec {
+    /// The largest pitch that a back end must take.
+    pub const MAX_PITCH: usize = i32::MAX as usize;
+
+    /// A copy of one row.
+    pub fn linear(direction: Direction, from: Location, to: Location, bytes: usize) -> Self {
+        Self { direction, from, to, bytes, rows: 1, pitches: [0; 2] }
+    }
+
+    /// The bytes that it moves.
+    pub fn total_bytes(&self) -> usize {
+        self.bytes * self.rows
+    }
 }
 
 /// A repeated pattern written to device memory.
@@ -176,6 +203,20 @@ pub trait Queue: Send + Sync {
     /// # Safety
     /// As for the destination of a [`copy`](Self::copy).
     unsafe fn fill(&self, fill: &FillSpec) -> Result<()>;
+
+    /// Queues a kernel.
+    ///
+    /// # Safety
+    /// The arguments must be those that the kernel takes. What it reads and writes must meet the
+    /// terms of a [`copy`](Self::copy)'s source and destination.
+    unsafe fn launch(&self, launch: &LaunchSpec<'_>) -> Result<()>;
+
+    /// Queues a task that touches about `bytes` of memory, if the device
+    /// [runs on the host](Rules::runs_on_host).
+    fn run_on_host(&self, bytes: usize, task: Arc<dyn Fn() + Send + Sync>) -> Result<()> {
+        let _ = (bytes, task);
+        Err(ErrorKind::Unsupported("this device does not run host code".into()))
+    }
 
     /// Makes a fence that passes once all work queued so far has finished.
     fn signal(&self, usage: FenceUse) -> Result<Arc<dyn Fence>>;

@@ -14,10 +14,14 @@ pub mod cpu;
 pub mod cuda;
 mod host_memory;
 mod info;
+mod kernels;
 #[cfg(feature = "sim")]
 pub mod sim;
 
 pub use contract::*;
 pub use host_memory::HostMemory;
 pub use info::{DeviceInfo, DeviceKind};
+#[cfg(any(feature = "cuda", feature = "sim"))]
+use kernels::own_function;
+pub use kernels::{Argument, Function, KernelSource, LaunchSpec};
 pub use tensorlift_core::{DeviceId, ErrorKind};

@@ -7,7 +7,7 @@ fn main() -> Result<()> {
     let stream = device.stream()?;
     let samples: Vec<f32> = (0..1 << 24).map(|i| i as f32).collect();
 
-    let buffer = stream.upload(&samples).wait()?;
+    let buffer = stream.upload_slice(&samples).wait()?;
     let back = pollster::block_on(async { stream.download(&buffer).await })?;
 
     assert!(back == samples);

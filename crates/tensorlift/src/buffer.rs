@@ -4,7 +4,7 @@ use std::{
     any::type_name,
     fmt,
     marker::PhantomData,
-    ops::{Bound, RangeBounds},
+    ops::{Bound, Range, RangeBounds},
 };
 
 use bytemuck::Pod;
@@ -58,30 +58,12 @@ impl<T: Pod> Buffer<T> {
 
     /// A range of its elements.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let start = match range.start_bound() {
-            Bound::Included(&start) => Some(start),
-            Bound::Excluded(&before) => before.checked_add(1),
-            Bound::Unbounded => Some(0),
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&last) => last.checked_add(1),
-            Bound::Excluded(&end) => Some(end),
-            Bound::Unbounded => Some(self.len),
-        };
-        match (start, end) {
-            (Some(start), Some(end)) if start <= end && end <= self.len => Ok(Self::new(
-                self.region.slice(start * size_of::<T>()..end * size_of::<T>()),
-                end - start,
-            )),
-            _ => {
-                let (start, end) = (start.unwrap_or(usize::MAX), end.unwrap_or(usize::MAX));
-                Err(self.device().origin("slice").error(ErrorKind::OutOfRange {
-                    start,
-                    end,
-                    len: self.len,
-                }))
-            }
-        }
+        let range = resolve_range(range, self.len)
+            .map_err(|kind| self.device().origin("slice").error(kind))?;
+        Ok(Self::new(
+            self.region.slice(range.start * size_of::<T>()..range.end * size_of::<T>()),
+            range.len(),
+        ))
     }
 
     /// The same bytes as elements of another type, whose size and alignment they must fit.
@@ -98,6 +80,30 @@ impl<T: Pod> Buffer<T> {
             return Err(self.device().origin("cast").error(ErrorKind::InvalidArgument(reason)));
         }
         Ok(Buffer::new(self.region.clone(), bytes / size_of::<U>()))
+    }
+}
+
+pub(crate) fn resolve_range(
+    range: impl RangeBounds<usize>,
+    len: usize,
+) -> Result<Range<usize>, ErrorKind> {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => Some(start),
+        Bound::Excluded(&before) => before.checked_add(1),
+        Bound::Unbounded => Some(0),
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&last) => last.checked_add(1),
+        Bound::Excluded(&end) => Some(end),
+        Bound::Unbounded => Some(len),
+    };
+    match (start, end) {
+        (Some(start), Some(end)) if start <= end && end <= len => Ok(start..end),
+        _ => Err(ErrorKind::OutOfRange {
+            start: start.unwrap_or(usize::MAX),
+            end: end.unwrap_or(usize::MAX),
+            len,
+        }),
     }
 }
 

@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, fs::File, io::Read, path::Path, sync::Arc};
 
-use safetensors::tensor::TensorInfo;
-use tensorlift_core::{Error, ErrorKind, Result};
+use safetensors::{Dtype, tensor::TensorInfo};
+use tensorlift_core::{
+    DType, Error, ErrorKind, Kind, Result,
+    layout::{Layout, element_count},
+};
 
-use crate::{Buffer, FileRange, Pending, Progress, Stream};
+use crate::{FileRange, FloatType, Pending, Progress, Stream, Tensor, tensor::View};
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -25,6 +28,8 @@ const PREFIX_BYTES: u64 = 8;
 pub struct Checkpoint {
     file: Arc<File>,
     entries: Vec<CheckpointEntry>,
+    floats_as: Option<FloatType>,
+    progress: Progress,
 }
 
 /// One tensor of a [`Checkpoint`].
@@ -33,8 +38,8 @@ pub struct Checkpoint {
 pub struct CheckpointEntry {
     /// Its name.
     pub name: String,
-    /// Its element type as the file spells it, such as `F32`.
-    pub dtype: String,
+    /// The type of its elements.
+    pub dtype: DType,
     /// Its extent along each axis.
     pub shape: Vec<usize>,
     /// Where its bytes begin in the file.
@@ -49,7 +54,12 @@ impl Checkpoint {
         let path = path.as_ref();
         let open = || {
             let file = File::open(path)?;
-            Ok(Self { entries: read_header(&file)?, file: Arc::new(file) })
+            Ok(Self {
+                entries: read_header(&file)?,
+                file: Arc::new(file),
+                floats_as: None,
+                progress: Progress::default(),
+            })
         };
         open().map_err(|reason: Reason| {
             Error::new("open", ErrorKind::BadFile { path: path.into(), reason: reason.to_string() })
@@ -66,23 +76,44 @@ impl Checkpoint {
         self.entries.iter().map(|entry| entry.byte_len).sum()
     }
 
-    /// Copies each tensor's bytes to a new, aligned buffer.
-    pub fn load(&self, stream: &Stream) -> Pending<'static, BTreeMap<String, Buffer<u8>>> {
-        self.load_with_progress(stream, &Progress::default())
+    /// Makes [`load`](Self::load) cast the float tensors to `dtype`, and leave the others.
+    #[must_use]
+    pub fn with_floats_as(self, dtype: FloatType) -> Self {
+        Self { floats_as: Some(dtype), ..self }
     }
 
-    /// As [`load`](Self::load), adding the bytes to `progress` as they are read.
-    pub fn load_with_progress(
-        &self,
-        stream: &Stream,
-        progress: &Progress,
-    ) -> Pending<'static, BTreeMap<String, Buffer<u8>>> {
-        let range = |entry: &CheckpointEntry| {
-            FileRange::new(self.file.clone(), entry.offset, entry.byte_len).with_progress(progress)
+    /// Makes [`load`](Self::load) add the file's bytes to `progress` as it reads them.
+    #[must_use]
+    pub fn with_progress(self, progress: &Progress) -> Self {
+        Self { progress: progress.clone(), ..self }
+    }
+
+    /// Copies each tensor to the stream's device. It runs without being polled.
+    pub fn load(&self, stream: &Stream) -> Pending<'static, BTreeMap<String, Tensor>> {
+        let dtype = |entry: &CheckpointEntry| {
+            self.floats_as
+                .filter(|_| entry.dtype.kind() == Kind::Float)
+                .map_or(entry.dtype, DType::from)
         };
-        let loading = stream.upload_files(self.entries.iter().map(range));
-        let names: Vec<_> = self.entries.iter().map(|entry| entry.name.clone()).collect();
-        loading.map(|buffers| Ok(names.into_iter().zip(buffers?).collect()))
+        let loading = stream.load_files(self.entries.iter().map(|entry| {
+            let range = FileRange::new(self.file.clone(), entry.offset, entry.byte_len)
+                .with_progress(&self.progress);
+            (range, Some([entry.dtype, dtype(entry)]).filter(|[from, to]| from != to))
+        }));
+        let described: Vec<_> = self
+            .entries
+            .iter()
+            .map(|entry| (entry.name.clone(), dtype(entry), entry.shape.clone()))
+            .collect();
+        let stream = stream.clone();
+        loading.map(move |regions| {
+            let tensor = |((name, dtype, shape), region): ((_, _, Vec<_>), _)| {
+                let layout =
+                    Layout::dense(&shape, 1, 0).expect("the shape was checked with the header");
+                (name, Tensor::new(&stream, View::new(&region, dtype, layout)))
+            };
+            Ok(described.into_iter().zip(regions?).map(tensor).collect())
+        })
     }
 }
 
@@ -148,16 +179,11 @@ fn check_entry(
     file_len: u64,
 ) -> Result<CheckpointEntry, Reason> {
     let TensorInfo { dtype, shape, data_offsets: (start, end) } = serde_json::from_value(info)?;
-    let bits = if shape.contains(&0) {
-        Some(0)
-    } else {
-        shape.iter().try_fold(dtype.bitsize(), |bits, &extent| bits.checked_mul(extent))
-    };
-    let bits = bits.ok_or_else(|| format!("the size of shape {shape:?} overflows"))?;
-    if !bits.is_multiple_of(8) || end.checked_sub(start) != Some(bits / 8) {
+    let dtype = dtype_of(dtype).ok_or_else(|| format!("its dtype, {dtype}, is not supported"))?;
+    let bytes = element_count(&shape, dtype.size())? * dtype.size();
+    if end.checked_sub(start) != Some(bytes) {
         return Err(format!(
-            "{dtype} {shape:?} takes {} bytes, but its range is {start}..{end}",
-            bits as f64 / 8.0
+            "{dtype} {shape:?} takes {bytes} bytes, but its range is {start}..{end}"
         )
         .into());
     }
@@ -170,9 +196,18 @@ fn check_entry(
     }
     Ok(CheckpointEntry {
         name: name.into(),
-        dtype: dtype.to_string(),
+        dtype,
         shape,
         offset: data_start + start as u64,
         byte_len: end - start,
     })
+}
+
+fn dtype_of(dtype: Dtype) -> Option<DType> {
+    match dtype {
+        Dtype::F8_E4M3 => Some(DType::F8E4M3),
+        Dtype::F8_E5M2 => Some(DType::F8E5M2),
+        // The others have the same names here, in lower case.
+        _ => dtype.to_string().parse().ok(),
+    }
 }

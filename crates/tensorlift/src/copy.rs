@@ -32,7 +32,7 @@ impl Stream {
         Ok(to)
     }
 
-    fn copy_region(&self, from: &Region, to: &Region, outcome: &Outcome) -> Result<()> {
+    pub(crate) fn copy_region(&self, from: &Region, to: &Region, outcome: &Outcome) -> Result<()> {
         let foreign = match (from.device() == self.device(), to.device() == self.device()) {
             (true, true) => None,
             (true, false) => Some(to),
@@ -71,12 +71,7 @@ impl Stream {
 
     /// The regions must be of one non-zero length, apart, and within the reach of this stream's queue.
     pub(crate) fn copy_directly(&self, from: Region, to: Region, outcome: &Outcome) {
-        let copy = CopySpec {
-            direction: Direction::OnDevice,
-            from: from.location(),
-            to: to.location(),
-            bytes: to.len(),
-        };
+        let copy = CopySpec::linear(Direction::OnDevice, from.location(), to.location(), to.len());
         self.enqueue_copy(Work::Copies(smallvec![copy]), from, to, outcome);
     }
 

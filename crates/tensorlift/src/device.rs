@@ -4,10 +4,13 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use parking_lot::{Mutex, MutexGuard};
 use tensorlift_core::{DeviceId, Error, ErrorKind, Origin, Result};
-use tensorlift_hal::{Backend, DeviceInfo, DeviceKind, Driver, HostMemory, MemoryKind, Priority};
+use tensorlift_hal::{
+    Backend, DeviceInfo, DeviceKind, Driver, HostMemory, MemoryKind, Priority, Rules,
+};
 
 use crate::{
     Pending, Pool, Stream, TransferSettings,
+    compute::Kernels,
     memory::Cache,
     order::{Scheduler, sleep_until_any},
     registry, stream,
@@ -27,6 +30,8 @@ pub struct Device(Arc<Shared>);
 struct Shared {
     info: DeviceInfo,
     driver: Arc<dyn Driver>,
+    rules: Rules,
+    kernels: Kernels,
     device_cache: Cache,
     pinned_cache: Cache,
     default_stream: Arc<Scheduler>,
@@ -92,6 +97,8 @@ impl Device {
             let pinned_cap = HostMemory::total_and_available()?.0 / 2;
             Ok(Self(Arc::new(Shared {
                 info: info.clone(),
+                rules: driver.rules(),
+                kernels: Kernels::default(),
                 device_cache: Cache::new(driver.clone(), MemoryKind::Device, info.total_memory),
                 pinned_cache: Cache::new(driver.clone(), MemoryKind::Pinned, pinned_cap),
                 streams: Mutex::new(vec![default_stream.clone()]),
@@ -194,6 +201,14 @@ impl Device {
 
     pub(crate) fn driver(&self) -> &Arc<dyn Driver> {
         &self.0.driver
+    }
+
+    pub(crate) fn rules(&self) -> &Rules {
+        &self.0.rules
+    }
+
+    pub(crate) fn kernels(&self) -> &Kernels {
+        &self.0.kernels
     }
 
     pub(crate) fn cache(&self, kind: MemoryKind) -> &Cache {

@@ -19,7 +19,7 @@ impl Stream {
         self.fill_region(&buffer.region, &[byte])
     }
 
-    fn fill_region(&self, region: &Region, pattern: &[u8]) -> Result<()> {
+    pub(crate) fn fill_region(&self, region: &Region, pattern: &[u8]) -> Result<()> {
         let outcome = self.outcome("fill");
         self.check_owns(region, outcome.origin())?;
         if region.len() == 0 {
@@ -36,7 +36,7 @@ impl Stream {
             return outcome.check();
         }
 
-        self.heal(region, &outcome);
+        self.scheduler.heal(region, &outcome);
         let seed = pattern.repeat((SEED_BYTES.min(region.len()) / pattern.len()).max(1));
         let mut filled = seed.len();
         self.write_owned(&Buffer::<u8>::new(region.slice(0..filled), filled), seed).detach();

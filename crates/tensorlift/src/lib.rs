@@ -1,14 +1,15 @@
-//! Data on any accelerator, and back, at the speed of the link.
+//! Tensors and images on any accelerator, and back, at the speed of the link.
 //!
 //! ```
-//! use tensorlift::Device;
+//! use ndarray::{Array2, ArrayD};
+//! use tensorlift::{DType, Device};
 //!
 //! let stream = Device::open("auto")?.stream()?;
-//! let samples = vec![0.5f32; 1 << 20];
+//! let weights = Array2::from_elem((512, 256), 0.5f32);
 //!
-//! let on_device = stream.upload(&samples).wait()?;
-//! let back = pollster::block_on(async { stream.download(&on_device).await })?;
-//! assert_eq!(back, samples);
+//! let on_device = stream.upload_as(weights.t(), DType::BF16).wait()?;
+//! let back: ArrayD<f32> = pollster::block_on(on_device.permute([1, 0])?.download_as())?;
+//! assert_eq!(back, weights.into_dyn());
 //! # Ok::<(), tensorlift::Error>(())
 //! ```
 //!
@@ -22,30 +23,45 @@
 
 mod buffer;
 mod checkpoint;
+mod compute;
 mod copy;
 mod device;
 mod event;
 mod fill;
 mod host_buffer;
+mod image;
 mod memory;
 mod order;
 mod pending;
 mod raw;
 mod registry;
 mod stream;
+mod tensor;
 mod transfer;
 
 pub use buffer::Buffer;
 pub use bytemuck::Pod;
 pub use checkpoint::{Checkpoint, CheckpointEntry};
+pub use compute::{Argument, Function};
 pub use device::{Device, MemoryInfo};
 pub use event::Event;
+pub use float8::{F8E4M3, F8E5M2};
+pub use half::{bf16, f16};
 pub use host_buffer::HostBuffer;
+pub use image::{Frame, Image};
 pub use memory::{Pool, PoolStats};
 pub use pending::{Failed, Pending};
 pub use raw::{BufferUse, RawScope};
 pub use registry::{BackendStatus, backends};
 pub use stream::{Gate, Stream, StreamId};
-pub use tensorlift_core::{DeviceId, Error, ErrorKind, Result};
+pub use tensor::{
+    Any, Bool, BoolType, Expr, Float, FloatType, Int, IntType, IntoExpr, Scalar, Tensor, TensorKind,
+};
+pub use tensorlift_core::{
+    DType, DeviceId, Element, Error, ErrorKind, Kind, Result,
+    layout::MAX_RANK,
+    preprocess::{PixelFormat, Placement, Preprocess, YuvMatrix, YuvRange},
+};
 pub use tensorlift_hal::{DeviceInfo, DeviceKind, Priority};
-pub use transfer::{FileRange, Progress, Sink, Source, TransferSettings};
+pub use tensorlift_kernel as kernel;
+pub use transfer::{FileRange, HostLayout, Progress, Sink, Source, TransferSettings};

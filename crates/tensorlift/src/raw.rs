@@ -3,25 +3,39 @@
 use std::{ffi::c_void, fmt, ptr::NonNull};
 
 use bytemuck::Pod;
-use tensorlift_core::{ErrorKind, Origin, Result};
+use tensorlift_core::{Element, ErrorKind, Origin, Result};
 
 use crate::{
-    Buffer, Stream,
+    Buffer, Stream, Tensor, TensorKind,
     order::{Access, Use},
 };
 
-/// A buffer, and what foreign work will do to it. Made by [`Buffer::reads`] and [`Buffer::writes`].
-pub struct BufferUse(Use);
+/// Memory, and what a kernel or foreign work will do to it. Made by the `reads` and `writes` of a
+/// [`Buffer`], [`Tensor`] or [`Image`](crate::Image).
+pub struct BufferUse {
+    pub(crate) used: Use,
+    /// Where in the region its first element lies, in bytes.
+    pub(crate) first: usize,
+    pub(crate) element_size: usize,
+}
 
 impl<T: Pod> Buffer<T> {
-    /// Declares to [`Stream::with_raw`] that foreign work reads this buffer.
+    /// Declares that a kernel or foreign work reads this buffer.
     pub fn reads(&self) -> BufferUse {
-        BufferUse(Use { region: self.region.clone(), access: Access::Read })
+        self.declare(Access::Read)
     }
 
-    /// Declares to [`Stream::with_raw`] that foreign work writes this buffer, and may read it.
+    /// Declares that a kernel or foreign work writes this buffer, and may read it.
     pub fn writes(&self) -> BufferUse {
-        BufferUse(Use { region: self.region.clone(), access: Access::Update })
+        self.declare(Access::Update)
+    }
+
+    fn declare(&self, access: Access) -> BufferUse {
+        BufferUse {
+            used: Use { region: self.region.clone(), access },
+            first: 0,
+            element_size: size_of::<T>(),
+        }
     }
 }
 
@@ -40,16 +54,28 @@ impl RawScope<'_> {
 
     /// The device address of a declared buffer, or of a part of one.
     pub fn pointer<T: Pod>(&self, buffer: &Buffer<T>) -> Result<*mut T> {
-        if !self.uses.iter().any(|declared| declared.0.region.contains(&buffer.region)) {
-            let reason = format!("{buffer:?} is not among the buffers that the scope declared");
-            return Err(self.origin.error(ErrorKind::InvalidArgument(reason)));
+        self.address(&buffer.reads())
+    }
+
+    /// The device address of the first element of a declared tensor or image, or of a view of one.
+    pub fn tensor_pointer<T: Element>(&self, tensor: &Tensor<impl TensorKind>) -> Result<*mut T> {
+        tensor.check_dtype(T::DTYPE, self.origin)?;
+        self.address(&tensor.reads())
+    }
+
+    fn address<T>(
+        &self,
+        BufferUse { used: Use { region, .. }, first, .. }: &BufferUse,
+    ) -> Result<*mut T> {
+        if region.len() == 0 {
+            return Ok(std::ptr::dangling_mut());
         }
-        let address = buffer.region.location().address() as usize;
-        Ok(if buffer.byte_len() == 0 {
-            std::ptr::dangling_mut()
-        } else {
-            std::ptr::with_exposed_provenance_mut(address)
-        })
+        if !self.uses.iter().any(|declared| declared.used.region.contains(region)) {
+            return Err(self.origin.error(ErrorKind::InvalidArgument(
+                "the scope did not declare this memory".into(),
+            )));
+        }
+        Ok(std::ptr::with_exposed_provenance_mut(region.location().plus(*first).address() as usize))
     }
 }
 
@@ -80,9 +106,9 @@ impl Stream {
     ) -> Result<R> {
         let outcome = self.outcome("foreign work");
         let origin = outcome.origin();
-        uses.iter().try_for_each(|declared| self.check_owns(&declared.0.region, origin))?;
+        uses.iter().try_for_each(|declared| self.check_owns(&declared.used.region, origin))?;
         self.scheduler.with_queue(
-            uses.iter().map(|declared| declared.0.clone()).collect(),
+            uses.iter().map(|declared| declared.used.clone()).collect(),
             &outcome,
             |queue| {
                 let (mut work, mut result) = (Some(work), None);
@@ -97,7 +123,13 @@ impl Stream {
 
 impl fmt::Debug for BufferUse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "BufferUse({:?}, {} bytes)", self.0.access, self.0.region.len())
+        let verb = if self.used.access == Access::Read { "reads" } else { "writes" };
+        write!(
+            f,
+            "BufferUse({verb} {} bytes of {}-byte elements)",
+            self.used.region.len(),
+            self.element_size
+        )
     }
 }
 

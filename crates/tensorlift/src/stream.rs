@@ -20,7 +20,7 @@ use crate::{
 ///
 /// ```
 /// let stream = tensorlift::Device::open("auto")?.stream()?;
-/// let numbers = stream.upload(&[1, 2, 3, 4]).wait()?;
+/// let numbers = stream.upload_slice(&[1, 2, 3, 4]).wait()?;
 /// stream.fill(&numbers.slice(2..)?, 9)?;
 /// assert_eq!(stream.download(&numbers).wait()?, [1, 2, 9, 9]);
 /// # Ok::<(), tensorlift::Error>(())

@@ -70,7 +70,7 @@ impl Bench {
         let mut peer = make_peer(device, source.len())?;
         peer.write(0, &source)?;
         let stream = device.stream()?;
-        let (buffer, sink) = (stream.upload(&source).wait()?, source.clone());
+        let (buffer, sink) = (stream.upload_slice(&source).wait()?, source.clone());
         Ok(Self {
             only: plan.only.clone(),
             sizes,
@@ -307,7 +307,7 @@ impl Bench {
             let members: Vec<_> = self.source[range.clone()].chunks(each).collect();
             match who {
                 Who::Tensorlift if count == 1 => {
-                    Ok(Some(Box::new(self.stream.upload(members[0]).wait()?)))
+                    Ok(Some(Box::new(self.stream.upload_slice(members[0]).wait()?)))
                 }
                 Who::Tensorlift => {
                     Ok(Some(Box::new(self.stream.upload_batch::<u8, _>(&members).wait()?)))

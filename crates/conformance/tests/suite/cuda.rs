@@ -62,7 +62,7 @@ fn every_fact_is_reported(device: &Device) {
 fn the_current_context_is_left_as_found(device: &Device) {
     let round_trip = || {
         let stream = device.stream().unwrap();
-        assert_eq!(contents(&stream, &stream.upload(&[1, 2]).wait().unwrap()), [1, 2]);
+        assert_eq!(contents(&stream, &stream.upload_slice(&[1, 2]).wait().unwrap()), [1, 2]);
         device.pool().trim();
         current_context()
     };
@@ -99,7 +99,7 @@ fn driver_calls_on_a_raw_stream_are_ordered(device: &Device) {
 fn transfers_past_4_gib_are_exact(device: &Device) {
     let stream = device.stream().unwrap();
     let data = random_bytes(1, 64 * MIB + 1).repeat(65);
-    assert_same(&contents(&stream, &stream.upload(&data).wait().unwrap()), &data);
+    assert_same(&contents(&stream, &stream.upload_slice(&data).wait().unwrap()), &data);
     device.pool().trim();
 }
 
@@ -129,7 +129,7 @@ fn launch_trap(stream: &Stream) -> impl FnOnce() {
 fn a_kernel_fault_ends_waiting_futures(device: &Device) {
     let stream = device.stream().unwrap();
     let data = random_bytes(2, 3 * MIB);
-    let (buffer, trap) = (stream.upload(&data).wait().unwrap(), launch_trap(&stream));
+    let (buffer, trap) = (stream.upload_slice(&data).wait().unwrap(), launch_trap(&stream));
     let gate = stream.hold().unwrap();
     trap();
     let (mut borrowed, mut owned) = (stream.write(&buffer, &data), stream.download(&buffer));

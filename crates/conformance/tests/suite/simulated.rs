@@ -37,7 +37,7 @@ fn a_fault_ends_waiting_futures() {
     let device = open(&sim);
     let stream = device.stream().unwrap();
     let data = random_bytes(1, 3 * MIB);
-    let buffer = stream.upload(&data).wait().unwrap();
+    let buffer = stream.upload_slice(&data).wait().unwrap();
     let pinned = HostBuffer::from_slice(&device, &data).unwrap();
     let gate = stream.hold().unwrap();
     let (mut first, second, mut third) = (
@@ -66,7 +66,7 @@ fn scenario(sim: &Sim) -> Result<()> {
     let device = Device::from_backend(sim, 0)?;
     let (stream, other) = (device.stream()?, device.stream()?);
     let data = random_bytes(2, MIB + 1);
-    let (start, buffer) = (stream.record()?, stream.upload(&data).wait()?);
+    let (start, buffer) = (stream.record()?, stream.upload_slice(&data).wait()?);
     let gate = stream.hold()?;
     let copy = stream.duplicate(&buffer)?;
     stream.fill(&buffer, 7)?;

@@ -9,9 +9,13 @@ use crate::{CopySpec, FillSpec};
 /// # Safety
 /// As for [`Queue::copy`](crate::Queue::copy), with handles that are host addresses.
 pub(crate) unsafe fn copy(copy: &CopySpec) {
-    let (from, to) = (pointer(copy.from.address() as usize), pointer(copy.to.address() as usize));
-    // SAFETY: the caller vouches for both ranges.
-    unsafe { host_copy::copy_in_parallel(from, to, copy.bytes) };
+    for row in 0..copy.rows {
+        let [from, to] =
+            [copy.from.plus(row * copy.pitches[0]), copy.to.plus(row * copy.pitches[1])]
+                .map(|at| pointer(at.address() as usize));
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { host_copy::copy_in_parallel(from, to, copy.bytes) };
+    }
 }
 
 /// # Safety

@@ -3,7 +3,7 @@
 mod execute;
 pub(crate) mod queue;
 
-use std::{any::Any, ptr::NonNull};
+use std::{any::Any, ptr::NonNull, sync::Arc};
 
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
@@ -12,9 +12,13 @@ pub(crate) use execute::{copy, fill};
 use queue::CpuQueue;
 
 use crate::{
-    Backend, DeviceId, DeviceInfo, DeviceKind, Driver, HostMemory, Memory, MemoryKind, Priority,
-    Queue, Result, Rules,
+    Backend, DeviceId, DeviceInfo, DeviceKind, Driver, ErrorKind, Function, HostMemory,
+    KernelSource, Memory, MemoryKind, Priority, Queue, Result, Rules,
 };
+
+fn no_kernels() -> ErrorKind {
+    ErrorKind::Unsupported("the CPU runs no kernels; use `map`, or Rust on a tensor's slice".into())
+}
 
 /// The CPU back end, which has one device.
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +61,8 @@ unsafe impl Driver for Cpu {
     fn rules(&self) -> Rules {
         Rules {
             alignment: 256,
+            pitch_alignment: 64,
+            runs_on_host: true,
             largest_block: isize::MAX as usize,
             splittable: true,
             queue_depth: 256,
@@ -77,6 +83,10 @@ unsafe impl Driver for Cpu {
 
     fn queue(&self, _priority: Priority) -> Result<Box<dyn Queue>> {
         Ok(Box::new(CpuQueue::default()))
+    }
+
+    fn compile(&self, _source: KernelSource<'_>) -> Result<Arc<dyn Function>> {
+        Err(no_kernels())
     }
 
     fn connect(&self, peer: &dyn Driver) -> bool {

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tensorlift_core::chores;
 
 use super::execute;
-use crate::{CopySpec, Fence, FenceUse, FillSpec, Queue, Result, own_fence};
+use crate::{CopySpec, Fence, FenceUse, FillSpec, LaunchSpec, Queue, Result, own_fence};
 
 /// Up to this size, doing the work takes less time than waking a thread for it.
 const INLINE_BYTES: usize = 1 << 20;
@@ -48,13 +48,22 @@ impl CpuQueue {
 impl Queue for CpuQueue {
     unsafe fn copy(&self, &copy: &CopySpec) -> Result<()> {
         // SAFETY: the caller keeps the ranges valid until the task has run.
-        self.push(copy.bytes <= INLINE_BYTES, move || unsafe { execute::copy(&copy) });
+        self.push(copy.total_bytes() <= INLINE_BYTES, move || unsafe { execute::copy(&copy) });
         Ok(())
     }
 
     unsafe fn fill(&self, &fill: &FillSpec) -> Result<()> {
         // SAFETY: the caller keeps the range valid until the task has run.
         self.push(fill.bytes <= INLINE_BYTES, move || unsafe { execute::fill(&fill) });
+        Ok(())
+    }
+
+    unsafe fn launch(&self, _launch: &LaunchSpec<'_>) -> Result<()> {
+        Err(super::no_kernels())
+    }
+
+    fn run_on_host(&self, bytes: usize, task: Arc<dyn Fn() + Send + Sync>) -> Result<()> {
+        self.push(bytes <= INLINE_BYTES / 4, move || task());
         Ok(())
     }
 

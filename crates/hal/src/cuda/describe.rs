@@ -2,10 +2,26 @@
 
 use std::ffi::CStr;
 
-use cudarc::driver::sys::{CUdevice, CUdevice_attribute::*};
+use cudarc::driver::sys::{
+    CUdevice,
+    CUdevice_attribute::{self, *},
+};
 
 use super::library::call;
 use crate::{DeviceId, DeviceInfo, DeviceKind, Result};
+
+pub(super) fn attribute(device: CUdevice, which: CUdevice_attribute) -> Result<u32> {
+    let mut value = 0;
+    // SAFETY: `value` is a valid place for the result.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, which, device)) }.map(|()| value as u32)
+}
+
+pub(super) fn capability(device: CUdevice) -> Result<(u32, u32)> {
+    Ok((
+        attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+        attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+    ))
+}
 
 pub(super) fn describe(id: DeviceId, device: CUdevice) -> Result<DeviceInfo> {
     let (mut name, mut total, mut version) = ([0u8; 256], 0, 0);
@@ -15,18 +31,11 @@ pub(super) fn describe(id: DeviceId, device: CUdevice) -> Result<DeviceInfo> {
         call!(cuDeviceTotalMem_v2(&mut total, device))?;
         call!(cuDriverGetVersion(&mut version))?;
     }
-    let get = |attribute| {
-        let mut value = 0;
-        // SAFETY: `value` is a valid place for the result.
-        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value as u32)
-    };
+    let get = |which| attribute(device, which);
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
     let integrated = get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
     let kind = if integrated { DeviceKind::IntegratedGpu } else { DeviceKind::DiscreteGpu };
-    let capability = (
-        get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-        get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-    );
+    let capability = capability(device)?;
 
     let mut info = DeviceInfo::new(id, name, kind, total);
     info.driver_version = Some(format!("CUDA {}.{}", version / 1000, version % 1000 / 10));

@@ -4,9 +4,11 @@ mod context;
 mod describe;
 mod event;
 mod flag;
+mod function;
 mod gate;
 mod library;
 mod memory;
+mod nvrtc;
 mod queue;
 mod word;
 
@@ -21,8 +23,8 @@ use queue::CudaQueue;
 use word::Words;
 
 use crate::{
-    Backend, DeviceId, DeviceInfo, Driver, ErrorKind, HostMemory, Memory, MemoryKind, Priority,
-    Queue, Result, Rules,
+    Backend, DeviceId, DeviceInfo, Driver, ErrorKind, Function, HostMemory, KernelSource, Memory,
+    MemoryKind, Priority, Queue, Result, Rules,
 };
 
 /// The CUDA back end.
@@ -76,6 +78,9 @@ unsafe impl Driver for CudaDriver {
     fn rules(&self) -> Rules {
         Rules {
             alignment: 256,
+            // A cache line of the GPU, and a multiple of what its textures demand.
+            pitch_alignment: 128,
+            runs_on_host: false,
             largest_block: isize::MAX as usize,
             splittable: true,
             // The driver blocks its caller at about 1,020 unfinished calls.
@@ -107,6 +112,10 @@ unsafe impl Driver for CudaDriver {
 
     fn queue(&self, priority: Priority) -> Result<Box<dyn Queue>> {
         Ok(Box::new(CudaQueue::new(self.clone(), priority)?))
+    }
+
+    fn compile(&self, source: KernelSource<'_>) -> Result<Arc<dyn Function>> {
+        Ok(Arc::new(function::CudaFunction::compile(&self.context, source)?))
     }
 
     fn connect(&self, peer: &dyn Driver) -> bool {

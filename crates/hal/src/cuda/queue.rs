@@ -17,11 +17,15 @@ use super::{
     context::Context,
     event::Event,
     flag::Flag,
+    function::CudaFunction,
     gate::Gate,
     library::{call, check_ready},
     word::Word,
 };
-use crate::{CopySpec, Direction, Fence, FenceUse, FillSpec, Priority, Queue, Result, own_fence};
+use crate::{
+    CopySpec, Direction, Fence, FenceUse, FillSpec, LaunchSpec, Priority, Queue, Result, own_fence,
+    own_function,
+};
 
 /// The driver blocks its caller at the 57th unfinished event of a stream that can wake a thread.
 const MAX_WAKING_EVENTS: usize = 48;
@@ -85,15 +89,46 @@ impl CudaQueue {
     }
 }
 
+fn pitched(copy: &CopySpec) -> sys::CUDA_MEMCPY2D {
+    let kind = |is_host| {
+        if is_host {
+            sys::CUmemorytype::CU_MEMORYTYPE_HOST
+        } else {
+            sys::CUmemorytype::CU_MEMORYTYPE_DEVICE
+        }
+    };
+    let (from, to) = (copy.from.address(), copy.to.address());
+    // The driver reads the host or the device field, as each side's kind says.
+    sys::CUDA_MEMCPY2D {
+        srcMemoryType: kind(copy.direction == Direction::Upload),
+        srcHost: from as _,
+        srcDevice: from,
+        srcPitch: copy.pitches[0],
+        dstMemoryType: kind(copy.direction == Direction::Download),
+        dstHost: to as _,
+        dstDevice: to,
+        dstPitch: copy.pitches[1],
+        WidthInBytes: copy.bytes,
+        Height: copy.rows,
+        srcXInBytes: 0,
+        srcY: 0,
+        srcArray: ptr::null_mut(),
+        dstXInBytes: 0,
+        dstY: 0,
+        dstArray: ptr::null_mut(),
+    }
+}
+
 impl Queue for CudaQueue {
     unsafe fn copy(&self, copy: &CopySpec) -> Result<()> {
         let _entered = self.driver.context.enter()?;
-        self.last_copy.store(copy.bytes, Relaxed);
+        self.last_copy.store(copy.total_bytes(), Relaxed);
         let (from, to) = (copy.from.address(), copy.to.address());
         // SAFETY: the caller vouches for the ranges, and the stream is live. With unified addressing,
         // a device-to-device copy also reaches a peer.
         unsafe {
             match copy.direction {
+                _ if copy.rows > 1 => call!(cuMemcpy2DAsync_v2(&pitched(copy), self.stream.handle)),
                 Direction::Upload => {
                     call!(cuMemcpyHtoDAsync_v2(to, from as _, copy.bytes, self.stream.handle))
                 }
@@ -118,6 +153,15 @@ impl Queue for CudaQueue {
                 2 => call!(cuMemsetD16Async(to, pattern as u16, count, self.stream.handle)),
                 _ => call!(cuMemsetD32Async(to, pattern, count, self.stream.handle)),
             }
+        }
+    }
+
+    unsafe fn launch(&self, launch: &LaunchSpec<'_>) -> Result<()> {
+        let _entered = self.driver.context.enter()?;
+        self.last_copy.store(0, Relaxed);
+        // SAFETY: the caller vouches for the launch, and the stream is live.
+        unsafe {
+            own_function::<CudaFunction>(&**launch.function).launch(launch, self.stream.handle)
         }
     }
 

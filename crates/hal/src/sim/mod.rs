@@ -4,11 +4,12 @@
 //! on other threads. Each copy and fill is checked as it runs against the memory that is then
 //! allocated, and one that strays loses the device.
 
+mod function;
 mod queue;
 
 use std::{
     any::Any,
-    collections::HashMap,
+    collections::BTreeMap,
     ptr::NonNull,
     sync::{
         Arc, OnceLock,
@@ -19,8 +20,8 @@ use std::{
 use parking_lot::RwLock;
 
 use crate::{
-    Backend, DeviceId, DeviceInfo, DeviceKind, Driver, ErrorKind, HostMemory, Location, Memory,
-    MemoryKind, Priority, Queue, Result, Rules,
+    Backend, DeviceId, DeviceInfo, DeviceKind, Driver, ErrorKind, Function, HostMemory,
+    KernelSource, Location, Memory, MemoryKind, Priority, Queue, Result, Rules,
 };
 
 const SCRIBBLE: u8 = 0xDD;
@@ -39,8 +40,14 @@ pub struct SimOptions {
 impl Default for SimOptions {
     fn default() -> Self {
         let memory = 2 << 30;
-        let rules =
-            Rules { alignment: 256, largest_block: memory, splittable: true, queue_depth: 32 };
+        let rules = Rules {
+            alignment: 256,
+            pitch_alignment: 128,
+            runs_on_host: false,
+            largest_block: memory,
+            splittable: true,
+            queue_depth: 32,
+        };
         Self { memory, rules, peer_to_peer: true }
     }
 }
@@ -55,13 +62,14 @@ struct State {
     device_bytes: AtomicUsize,
     pinned_bytes: AtomicUsize,
     link_bytes: AtomicUsize,
+    compilations: AtomicUsize,
     calls: AtomicU64,
     failing_call: AtomicU64,
     fault: OnceLock<String>,
 }
 
-/// The size of each allocation of every simulated device, by handle.
-static ALLOCATED: RwLock<Option<HashMap<u64, usize>>> = RwLock::new(None);
+/// The size of each allocation of every simulated device, by address.
+static ALLOCATED: RwLock<BTreeMap<u64, usize>> = RwLock::new(BTreeMap::new());
 
 impl Sim {
     /// A device that behaves as `options` say.
@@ -99,6 +107,11 @@ impl Sim {
         self.0.link_bytes.load(SeqCst)
     }
 
+    /// How many kernels have been compiled.
+    pub fn compilations(&self) -> usize {
+        self.0.compilations.load(SeqCst)
+    }
+
     fn counter(&self, kind: MemoryKind) -> &AtomicUsize {
         match kind {
             MemoryKind::Device => &self.0.device_bytes,
@@ -123,8 +136,8 @@ impl Sim {
     fn touch(&self, ranges: &[(Location, usize)], work: impl FnOnce()) {
         let allocated = ALLOCATED.read();
         for (at, bytes) in ranges {
-            let size = allocated.as_ref().and_then(|sizes| sizes.get(&at.handle));
-            if size.is_none_or(|&size| at.offset + bytes > size) {
+            let nearest = allocated.range(..=at.address()).next_back();
+            if nearest.is_none_or(|(start, size)| (at.address() - start) as usize + bytes > *size) {
                 self.lose(&format!("{bytes} bytes at {at:?} are not allocated"));
             }
         }
@@ -134,7 +147,7 @@ impl Sim {
     }
 
     fn adopt(&self, memory: HostMemory, kind: MemoryKind, bytes: usize) -> Box<dyn Memory> {
-        ALLOCATED.write().get_or_insert_default().insert(memory.handle(), bytes);
+        ALLOCATED.write().insert(memory.handle(), bytes);
         self.counter(kind).fetch_add(bytes, SeqCst);
         Box::new(SimMemory { sim: self.clone(), memory, kind, bytes })
     }
@@ -148,7 +161,11 @@ impl Backend for Sim {
     fn enumerate(&self) -> Result<Vec<DeviceInfo>> {
         let id = DeviceId { backend: self.name(), index: 0 };
         let name = "Simulated device".into();
-        Ok(vec![DeviceInfo::new(id, name, DeviceKind::DiscreteGpu, self.0.options.memory)])
+        let mut info = DeviceInfo::new(id, name, DeviceKind::DiscreteGpu, self.0.options.memory);
+        info.max_threads_per_block = Some(function::MAX_THREADS);
+        info.max_block_size = Some([function::MAX_THREADS, function::MAX_THREADS, 64]);
+        info.max_grid_size = Some([i32::MAX as u32, 65535, 65535]);
+        Ok(vec![info])
     }
 
     fn open(&self, _index: usize) -> Result<Box<dyn Driver>> {
@@ -190,6 +207,17 @@ unsafe impl Driver for Sim {
         Ok(Box::new(queue::SimQueue::new(self.clone())))
     }
 
+    fn compile(&self, source: KernelSource<'_>) -> Result<Arc<dyn Function>> {
+        self.call("compile")?;
+        match source {
+            KernelSource::Kernel(kernel) => {
+                self.0.compilations.fetch_add(1, SeqCst);
+                Ok(Arc::new(function::Interpreted(kernel.clone())))
+            }
+            _ => Err(ErrorKind::Unsupported("only the kernel language runs on this device".into())),
+        }
+    }
+
     fn connect(&self, peer: &dyn Driver) -> bool {
         self.0.options.peer_to_peer && (peer as &dyn Any).is::<Self>()
     }
@@ -214,7 +242,7 @@ impl Memory for SimMemory {
 
 impl Drop for SimMemory {
     fn drop(&mut self) {
-        ALLOCATED.write().get_or_insert_default().remove(&self.handle());
+        ALLOCATED.write().remove(&self.handle());
         self.sim.counter(self.kind).fetch_sub(self.bytes, SeqCst);
     }
 }

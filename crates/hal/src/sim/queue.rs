@@ -3,11 +3,11 @@ use std::{
     time::Duration,
 };
 
-use super::Sim;
+use super::{Sim, function::Interpreted};
 use crate::{
-    CopySpec, Direction, Fence, FenceUse, FillSpec, Queue, Result,
+    Argument, CopySpec, Direction, Fence, FenceUse, FillSpec, LaunchSpec, Queue, Result,
     cpu::{self, queue::CpuQueue},
-    own_fence,
+    own_fence, own_function,
 };
 
 pub(super) struct SimQueue {
@@ -26,12 +26,15 @@ impl Queue for SimQueue {
         self.sim.call("copy")?;
         let sim = self.sim.clone();
         self.queue.push(false, move || {
-            // SAFETY: `touch` has found both ranges allocated; the caller orders access to them.
-            sim.touch(&[(copy.from, copy.bytes), (copy.to, copy.bytes)], || unsafe {
-                cpu::copy(&copy)
-            });
+            let span = |pitch: usize| (copy.rows - 1) * pitch + copy.bytes;
+            // SAFETY: `touch` runs this only if both ranges are allocated; the caller orders access to them.
+            let work = || unsafe { cpu::copy(&copy) };
+            sim.touch(
+                &[(copy.from, span(copy.pitches[0])), (copy.to, span(copy.pitches[1]))],
+                work,
+            );
             if copy.direction != Direction::OnDevice {
-                sim.0.link_bytes.fetch_add(copy.bytes, SeqCst);
+                sim.0.link_bytes.fetch_add(copy.total_bytes(), SeqCst);
             }
         });
         Ok(())
@@ -46,6 +49,28 @@ impl Queue for SimQueue {
         // SAFETY: `touch` runs this only if the range is allocated; the caller orders access to it.
         let work = move || unsafe { cpu::fill(&fill) };
         self.queue.push(false, move || sim.touch(&[(fill.to, fill.bytes)], work));
+        Ok(())
+    }
+
+    unsafe fn launch(
+        &self,
+        &LaunchSpec { function, size, shared_bytes, arguments }: &LaunchSpec<'_>,
+    ) -> Result<()> {
+        self.sim.call("launch")?;
+        let (sim, function, arguments) = (self.sim.clone(), function.clone(), arguments.to_vec());
+        self.queue.push(false, move || {
+            let range = |argument: &Argument| match *argument {
+                Argument::Buffer { start, bytes } if bytes > 0 => Some((start, bytes)),
+                _ => None,
+            };
+            sim.touch(&Vec::from_iter(arguments.iter().filter_map(range)), || {
+                // SAFETY: `touch` has found the buffers allocated; the caller orders access to them.
+                let result = unsafe {
+                    own_function::<Interpreted>(&*function).run(size, shared_bytes, &arguments)
+                };
+                result.unwrap_or_else(|fault| sim.lose(&fault));
+            });
+        });
         Ok(())
     }
 

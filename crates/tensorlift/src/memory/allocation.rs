@@ -8,8 +8,8 @@ use tensorlift_hal::{Location, MemoryKind};
 
 use super::pool::Block;
 use crate::{
-    Device,
-    order::{Marks, Scheduler, Usage},
+    Device, Stream,
+    order::{Access, Marks, Scheduler, Usage, drop_after},
 };
 
 /// The bytes that `len` elements take.
@@ -20,6 +20,21 @@ pub(crate) fn byte_size<T>(len: usize, origin: Origin) -> Result<usize> {
         .ok_or_else(|| origin.error(ErrorKind::SizeOverflow { len, element_size }))
 }
 
+/// Calls its function when it is dropped.
+pub(crate) struct Release(Option<Box<dyn FnOnce() + Send>>);
+
+impl Release {
+    pub fn new(release: impl FnOnce() + Send + 'static) -> Self {
+        Self(Some(Box::new(release)))
+    }
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|release| release());
+    }
+}
+
 /// Goes back to its pool when dropped, with the work that may still touch it.
 pub(crate) struct Allocation {
     device: Device,
@@ -28,6 +43,8 @@ pub(crate) struct Allocation {
     /// `None` if the size is zero.
     block: Option<Block>,
     usage: Mutex<Usage>,
+    /// For memory that something else owns.
+    release: Option<Box<Release>>,
 }
 
 // SAFETY: the block's pointer is only an address here; its users order their accesses.
@@ -61,6 +78,7 @@ impl Allocation {
             size,
             block,
             usage: Mutex::new(Usage::unwritten(marks)),
+            release: None,
         })
     }
 
@@ -78,6 +96,8 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         if let Some(id) = self.block.as_ref().and_then(|block| block.id) {
             self.device.cache(self.kind).free(id, self.usage.get_mut().take_marks());
+        } else if let Some(release) = self.release.take() {
+            drop_after(self.usage.get_mut().take_marks(), release);
         }
     }
 }
@@ -97,6 +117,47 @@ impl From<Allocation> for Region {
 }
 
 impl Region {
+    /// Memory that something else owns, whose last write is no later than `stream`'s work so far.
+    ///
+    /// # Safety
+    /// `first` must be the address on that device of `len` initialised bytes, which stay allocated, and
+    /// are used only through the result, until `release` is dropped.
+    pub unsafe fn foreign(
+        stream: &Stream,
+        first: NonNull<u8>,
+        element_size: usize,
+        len: usize,
+        release: Release,
+    ) -> Result<Self> {
+        let (device, address) = (stream.device(), first.as_ptr().expose_provenance());
+        if !address.is_multiple_of(element_size) {
+            let reason = format!("the address {address:#x} is not a multiple of {element_size}");
+            return Err(stream.origin("adopt memory").error(ErrorKind::InvalidArgument(reason)));
+        }
+        // Kernels count on an aligned base, so the allocation is taken to begin at one.
+        let start = address % device.rules().alignment;
+        let pointer = NonNull::new(first.as_ptr().wrapping_sub(start))
+            .filter(|_| device.rules().runs_on_host);
+        let block = Some(Block {
+            id: None,
+            location: Location { handle: (address - start) as u64, offset: 0 },
+            pointer,
+        });
+        let mut usage = Usage::written(start + len);
+        usage.record(Access::Overwrite, &stream.scheduler.tail());
+        let (kind, usage, release) =
+            (MemoryKind::Device, Mutex::new(usage), Some(Box::new(release)));
+        let allocation = Arc::new(Allocation {
+            device: device.clone(),
+            kind,
+            size: start + len,
+            block,
+            usage,
+            release,
+        });
+        Ok(Self { allocation, start, len })
+    }
+
     pub fn device(&self) -> &Device {
         &self.allocation.device
     }
@@ -116,8 +177,7 @@ impl Region {
 
     /// Its first byte, if the host can reach the device's memory.
     pub fn pointer(&self) -> Option<NonNull<u8>> {
-        // SAFETY: a region lies within its allocation.
-        self.allocation.pointer().map(|first| unsafe { first.add(self.start) })
+        NonNull::new(self.allocation.pointer()?.as_ptr().wrapping_add(self.start))
     }
 
     pub fn slice(&self, range: Range<usize>) -> Self {
@@ -175,7 +235,8 @@ impl Region {
             kind,
             size,
             block,
-            usage: Mutex::default(),
+            usage: Mutex::new(Usage::written(size)),
+            release: None,
         });
         Self { allocation, ..*self }
     }
@@ -194,8 +255,15 @@ impl Region {
             .map(|id| device.cache(kind).split(id, offsets));
         blocks.into_iter().flatten().zip(parts).map(move |(block, part)| {
             let usage = Mutex::new(Usage::written(part.len()));
-            Allocation { device: device.clone(), kind, size: part.len(), block: Some(block), usage }
-                .into()
+            Allocation {
+                device: device.clone(),
+                kind,
+                size: part.len(),
+                block: Some(block),
+                usage,
+                release: None,
+            }
+            .into()
         })
     }
 }

@@ -4,6 +4,6 @@ mod allocation;
 mod arena;
 mod pool;
 
-pub(crate) use allocation::{Allocation, Region, byte_size};
+pub(crate) use allocation::{Allocation, Region, Release, byte_size};
 pub(crate) use pool::Cache;
 pub use pool::{Pool, PoolStats};

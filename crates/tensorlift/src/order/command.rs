@@ -11,7 +11,7 @@ use tensorlift_core::{Error, Origin, Result};
 use tensorlift_hal::{CopySpec, Fence, FillSpec};
 
 use super::Mark;
-use crate::memory::Region;
+use crate::{compute::Task, memory::Region};
 
 /// Work up to this size ends within moments of reaching the front of its queue.
 const BRIEF_BYTES: usize = 8 << 20;
@@ -37,6 +37,8 @@ pub(crate) enum Work {
     Nothing,
     Copies(SmallVec<[CopySpec; 1]>),
     Fill(FillSpec),
+    /// With about how many bytes it touches.
+    Compute(Task, usize),
     /// Notes the device's time in the fence.
     Stamp(Arc<OnceLock<Arc<dyn Fence>>>),
     /// Runs on a host thread, after all earlier work has finished.
@@ -50,9 +52,10 @@ impl Work {
         match self {
             Self::Nothing | Self::Stamp(_) => true,
             Self::Copies(copies) => {
-                copies.iter().map(|copy| copy.bytes).sum::<usize>() <= BRIEF_BYTES
+                copies.iter().map(CopySpec::total_bytes).sum::<usize>() <= BRIEF_BYTES
             }
             Self::Fill(fill) => fill.bytes <= BRIEF_BYTES,
+            Self::Compute(_, bytes) => *bytes <= BRIEF_BYTES,
             Self::Job(_) | Self::Turn => false,
         }
     }

@@ -68,7 +68,10 @@ impl Entry {
         if makes_room > timeline.finished() && !timeline.mark(makes_room).poll() {
             return Some(timeline.mark(makes_room));
         }
-        if !self.prompt {
+        // A fence between each two kernels would cost more than it could save.
+        if !self.dependencies.is_empty()
+            || !(self.work.is_brief() || matches!(self.work, Work::Compute(..)))
+        {
             // Whoever wants the earlier commands should not have to wait for this one.
             timeline.fence_issued();
         }
@@ -133,6 +136,8 @@ impl Entry {
             Work::Copies(copies) => copies.iter().try_for_each(|copy| unsafe { queue.copy(copy) }),
             // SAFETY: as for copies.
             Work::Fill(fill) => unsafe { queue.fill(&fill) },
+            // SAFETY: as for copies.
+            Work::Compute(task, bytes) => unsafe { task.queue_on(&**queue, bytes) },
             Work::Stamp(stamp) => queue.signal(FenceUse::Time).map(|timed| _ = stamp.set(timed)),
         }
         .map_err(|kind| self.outcome.origin().error(kind))

@@ -20,6 +20,8 @@ use super::{
     timeline::Timeline,
 };
 
+use crate::memory::Region;
+
 /// Commands that may wait on the host before their producer has to.
 const MAX_WAITING: usize = 1024;
 
@@ -119,6 +121,14 @@ impl Scheduler {
         }
         self.call_chore(&mut state);
         self.timeline.mark(state.last)
+    }
+
+    /// Only one command that overwrites all of a poisoned allocation makes it usable. This is that
+    /// command, for a caller about to overwrite `region` with several.
+    pub fn heal(self: &Arc<Self>, region: &Region, outcome: &Outcome) {
+        if region.is_whole() && region.usage().is_poisoned() {
+            self.submit(Command::fill(region.clone(), [0; 4], 1, outcome));
+        }
     }
 
     /// Issues the waiting commands up to `mark` on this thread, unless another has begun to.

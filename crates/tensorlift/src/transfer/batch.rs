@@ -6,15 +6,15 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use tensorlift_core::{ErrorKind, Origin, Result};
+use tensorlift_core::{DType, ErrorKind, Origin, Result};
 use tensorlift_hal::MemoryKind;
 
 use super::{
     FileRange, Way,
     host::{HostSide, Part},
-    link::Link,
+    link::{Ends, Link},
     spans::Spans,
-    submission::{self, Owned},
+    submission::{self, Path},
     upload::Until,
 };
 use crate::{Buffer, Pending, Stream, memory::Region};
@@ -74,7 +74,7 @@ impl Runs {
 /// # Batches
 impl Stream {
     /// Copies each slice to a new buffer. For small ones this is many times quicker than an
-    /// [`upload`](Self::upload) each.
+    /// [`upload_slice`](Self::upload_slice) each.
     pub fn upload_batch<'a, T: Pod, S: AsRef<[T]> + ?Sized + 'a>(
         &self,
         from: impl IntoIterator<Item = &'a S>,
@@ -89,9 +89,10 @@ impl Stream {
                 .map(|&slice| (size_of_val(slice), Part::Memory(slice.as_ptr().cast_mut().cast())));
             let (runs, parts, regions) = Runs::allocate(self, members, origin)?;
             // SAFETY: each part is a slice of `Pod` elements that is borrowed for `'a`.
-            let host: HostSide<'a> = unsafe { HostSide::new(Way::Up, parts) };
-            let copying = Link::new(self.device(), &self.scheduler, outcome, host, regions)
-                .start(Until::Finished);
+            let host: HostSide<'a> = unsafe { HostSide::new(Way::Up, parts, None) };
+            let copying =
+                Link::new(self.device(), &self.scheduler, outcome, Ends::plain(host, regions))
+                    .start(Until::Finished);
             Ok(copying.map(|result| {
                 result.map(|()| {
                     runs.split().zip(lens).map(|(region, len)| Buffer::new(region, len)).collect()
@@ -105,22 +106,39 @@ impl Stream {
         &self,
         from: impl IntoIterator<Item = FileRange>,
     ) -> Pending<'static, Vec<Buffer<u8>>> {
+        let regions = self.load_files(from.into_iter().map(|range| (range, None)));
+        regions.map(|regions| {
+            Ok(regions?
+                .into_iter()
+                .map(|region| Buffer::new(region.clone(), region.len()))
+                .collect())
+        })
+    }
+
+    /// Copies each range to new memory, cast from one dtype to another if a pair is given.
+    pub(crate) fn load_files(
+        &self,
+        from: impl Iterator<Item = (FileRange, Option<[DType; 2]>)>,
+    ) -> Pending<'static, Vec<Region>> {
         let outcome = self.outcome("load");
         let origin = outcome.origin();
+        let member = |(range, cast): (FileRange, Option<[DType; 2]>)| match cast {
+            None => (range.len(), Part::File(range)),
+            Some([from, to]) => (
+                (range.len() / from.size()).saturating_mul(to.size()),
+                Part::CastFile { range, from, to },
+            ),
+        };
         Pending::start(origin, || {
-            let (runs, parts, regions) = Runs::allocate(
-                self,
-                from.into_iter().map(|range| (range.len(), Part::File(range))),
-                origin,
-            )?;
+            let (runs, parts, regions) = Runs::allocate(self, from.map(member), origin)?;
             // SAFETY: the parts own their files, and the regions are new ones of this device.
             let copying = unsafe {
-                let owned = Owned { memory: (), host: HostSide::new(Way::Up, parts), pinned: None };
-                submission::submit(self, outcome, owned, regions)
+                let ends = Ends::plain(HostSide::new(Way::Up, parts, None), regions);
+                submission::submit(self, outcome, (), Path::Staged(ends))
             };
             Ok(copying.map(|result| {
                 result?;
-                Ok(runs.split().map(|region| Buffer::new(region.clone(), region.len())).collect())
+                Ok(runs.split().collect())
             }))
         })
     }

@@ -2,13 +2,14 @@
 
 use bytemuck::Pod;
 
-use super::{Way, host::HostSide, link::Link, spans::Spans, upload::Until};
-use crate::{
-    Buffer, Pending, Stream,
-    buffer::check_lengths,
-    memory::Region,
-    order::{Command, Outcome},
+use super::{
+    Way,
+    host::HostSide,
+    link::{Ends, Link},
+    spans::Spans,
+    upload::Until,
 };
+use crate::{Buffer, Pending, Stream, buffer::check_lengths};
 
 /// # Transfers that borrow their host memory
 ///
@@ -16,7 +17,7 @@ use crate::{
 /// by chunk as they do. The memory is never touched at any other time.
 impl Stream {
     /// Copies a slice to a new buffer.
-    pub fn upload<'a, T: Pod>(&self, from: &'a [T]) -> Pending<'a, Buffer<T>> {
+    pub fn upload_slice<'a, T: Pod>(&self, from: &'a [T]) -> Pending<'a, Buffer<T>> {
         let origin = self.origin("upload");
         Pending::start(origin, || {
             let to = self.allocate(from.len(), origin)?;
@@ -62,20 +63,12 @@ impl Stream {
             self.check_owns(&buffer.region, origin)?;
             if host.way == Way::Up {
                 check_lengths(len, buffer.len(), origin)?;
-                self.heal(&buffer.region, &outcome);
             } else {
                 check_lengths(buffer.len(), len, origin)?;
             }
             let regions = Spans::one(buffer.byte_len(), buffer.region.clone());
-            Ok(Link::new(self.device(), &self.scheduler, outcome, host, regions).start(until))
+            Ok(Link::new(self.device(), &self.scheduler, outcome, Ends::plain(host, regions))
+                .start(until))
         })
-    }
-
-    /// Only one command that overwrites all of a poisoned buffer makes it usable. This is that
-    /// command, for a caller about to overwrite `region` with several.
-    pub(crate) fn heal(&self, region: &Region, outcome: &Outcome) {
-        if region.is_whole() && region.usage().is_poisoned() {
-            self.scheduler.submit(Command::fill(region.clone(), [0; 4], 1, outcome));
-        }
     }
 }

@@ -14,14 +14,15 @@ use crate::{
     pending::{Blocker, Pace, Step},
 };
 
-/// After this many waits for a buffer that others keep using, the rest is staged, which
+/// After this many waits in a row for a buffer that others keep using, the rest is staged, which
 /// takes its turn among them.
 const MAX_WAITS: u32 = 4;
 
 pub(super) struct Direct {
     /// Where the bytes not yet copied begin.
     pub next: usize,
-    waits_left: u32,
+    may_wait: bool,
+    waits: u32,
     waiting_for: Option<Mark>,
     started: bool,
 }
@@ -30,35 +31,36 @@ impl Direct {
     /// `may_wait` is false for a transfer that should queue behind earlier work and not wait for it.
     pub fn new(link: &Link<'_>, may_wait: bool) -> Option<Self> {
         let in_reach = link.regions.all().all(|part| part.item.pointer().is_some());
-        in_reach.then_some(Self {
-            next: 0,
-            waits_left: if may_wait { MAX_WAITS } else { 0 },
-            waiting_for: None,
-            started: false,
-        })
+        in_reach.then_some(Self { next: 0, may_wait, waits: 0, waiting_for: None, started: false })
     }
 
     /// `None` if the rest must be staged.
     pub fn advance(&mut self, link: &Link<'_>, pace: Pace) -> Option<Step<Result<()>>> {
-        while self.next < link.len() {
+        loop {
             if let Some(mark) = self.waiting_for.as_ref().filter(|mark| !mark.passed()) {
                 return Some(Step::Wait(Blocker::Mark(mark.clone())));
             }
-            let round = if pace.may_block() { link.len() } else { link.threads() * pages::HUGE };
-            let range = self.next..link.len().min(self.next + round);
+            if self.next == link.len() {
+                return Some(Step::Done(link.outcome.check()));
+            }
+            let range = link.clip(
+                self.next,
+                if pace.may_block() { link.len() } else { link.threads() * pages::HUGE },
+            );
+            link.before(&range);
             match self.try_copy(link, range.clone()) {
-                Ok(Ok(())) => self.next = range.end,
-                Ok(Err(error)) => return Some(Step::Done(Err(error))),
-                Err(mark) => {
-                    self.waits_left = self.waits_left.checked_sub(1)?;
-                    self.waiting_for = Some(mark);
+                Ok(Ok(())) => {
+                    (self.next, self.waits) = (range.end, 0);
+                    self.waiting_for = link.after(&range).filter(|_| self.may_wait);
                 }
+                Ok(Err(error)) => return Some(Step::Done(Err(error))),
+                Err(_) if !self.may_wait || self.waits == MAX_WAITS => return None,
+                Err(mark) => (self.waits, self.waiting_for) = (self.waits + 1, Some(mark)),
             }
             if self.next < link.len() && pace.is_over() {
                 return Some(Step::Yield);
             }
         }
-        Some(Step::Done(link.outcome.check()))
     }
 
     fn try_copy(&mut self, link: &Link<'_>, range: Range<usize>) -> Result<Result<()>, Mark> {

@@ -42,11 +42,8 @@ impl Download {
                 let has_time = !pace.is_over();
                 let held = self.crossing.len() + copier.len();
                 let left = link.len() - supply.next;
-                let range = self
-                    .lost
-                    .last()
-                    .cloned()
-                    .unwrap_or(supply.next..supply.next + left.min(link.chunk_size(left)));
+                let range =
+                    self.lost.last().cloned().unwrap_or_else(|| link.chunk(supply.next, left));
 
                 if has_time
                     && !range.is_empty()

@@ -9,7 +9,10 @@ use std::{
     },
 };
 
-use tensorlift_core::ErrorKind;
+use tensorlift_core::{DType, ErrorKind, host::Strided, host_copy::Stores};
+
+/// How much of a file is read at a time to be cast. It stays in the core's cache.
+const CAST_BYTES: usize = 64 << 10;
 
 /// `len` bytes of a file from `offset`, to [write](crate::Stream::write_owned) to a buffer or
 /// [read](crate::Stream::read_owned) one into.
@@ -58,6 +61,26 @@ impl FileRange {
 
     pub(super) fn read(&self, at: usize, bytes: &mut [u8]) -> Result<(), ErrorKind> {
         self.repeat(at, bytes.len(), |done, offset| read_at(&self.file, &mut bytes[done..], offset))
+    }
+
+    /// Fills `bytes` with elements from `first` on, cast from one dtype to the other.
+    pub(super) fn read_cast(
+        &self,
+        first: usize,
+        [from, to]: [DType; 2],
+        bytes: &mut [u8],
+        stores: Stores,
+    ) -> Result<(), ErrorKind> {
+        let most = CAST_BYTES / from.size();
+        let (mut read, cast) =
+            ([0; CAST_BYTES], Strided::new(&[most], &[from.size() as isize], from, to));
+        for (index, bytes) in bytes.chunks_mut(most * to.size()).enumerate() {
+            let count = bytes.len() / to.size();
+            self.read((first + index * most) * from.size(), &mut read[..count * from.size()])?;
+            // SAFETY: each of the two holds `count` elements of its dtype.
+            unsafe { cast.gather(read.as_ptr(), 0..count, bytes.as_mut_ptr(), stores) };
+        }
+        Ok(())
     }
 
     pub(super) fn write(&self, at: usize, bytes: &[u8]) -> Result<(), ErrorKind> {

@@ -1,9 +1,11 @@
 //! The host's end of a transfer.
 
-use std::{marker::PhantomData, ops::Range, slice};
+use std::{marker::PhantomData, ops::Range, slice, sync::Arc};
 
 use bytemuck::Pod;
 use tensorlift_core::{
+    DType,
+    host::Strided,
     host_copy::{Stores, Writer},
     pages,
 };
@@ -17,15 +19,27 @@ const POPULATE_FROM: usize = 2 * pages::HUGE;
 /// One stretch of the host's end.
 pub enum Part {
     Memory(*mut u8),
-    /// Newly allocated, and not initialised.
-    Fresh(*mut u8),
+    /// An array, seen as its elements one after another, each `packed_size` long.
+    Strided {
+        first: *mut u8,
+        walk: Arc<Strided>,
+        packed_size: usize,
+    },
     File(FileRange),
+    /// A file's elements, read as another dtype.
+    CastFile {
+        range: FileRange,
+        from: DType,
+        to: DType,
+    },
 }
 
 /// What a transfer reads or writes on the host, valid for `'a`.
 pub(super) struct HostSide<'a> {
     pub way: Way,
     parts: Spans<Part>,
+    /// Large stretches that are newly allocated, and not initialised.
+    fresh: Vec<*mut [u8]>,
     borrowed: PhantomData<&'a ()>,
 }
 
@@ -37,21 +51,26 @@ unsafe impl Sync for HostSide<'_> {}
 impl<'a> HostSide<'a> {
     /// # Safety
     /// Each part in memory must be valid for its span whenever the result is used: for reads going
-    /// up, and for writes of any bytes going down, with no conflicting access.
-    pub unsafe fn new(way: Way, parts: Spans<Part>) -> Self {
-        Self { way, parts, borrowed: PhantomData }
+    /// up, and for writes of any bytes going down, with no conflicting access. So must `fresh`.
+    pub unsafe fn new(
+        way: Way,
+        parts: Spans<Part>,
+        fresh: impl IntoIterator<Item = *mut [u8]>,
+    ) -> Self {
+        let fresh = fresh.into_iter().filter(|memory| memory.len() >= POPULATE_FROM).collect();
+        Self { way, parts, fresh, borrowed: PhantomData }
     }
 
     pub fn source<T: Pod>(elements: &'a [T]) -> Self {
         let part = Part::Memory(elements.as_ptr().cast_mut().cast());
         // SAFETY: the slice is borrowed for `'a`, and a `Pod` has no uninitialised bytes.
-        unsafe { Self::new(Way::Up, Spans::one(size_of_val(elements), part)) }
+        unsafe { Self::new(Way::Up, Spans::one(size_of_val(elements), part), None) }
     }
 
     pub fn sink<T: Pod>(elements: &'a mut [T]) -> Self {
         let (bytes, part) = (size_of_val(elements), Part::Memory(elements.as_mut_ptr().cast()));
         // SAFETY: the slice is borrowed mutably for `'a`, and any bytes are a valid `Pod`.
-        unsafe { Self::new(Way::Down, Spans::one(bytes, part)) }
+        unsafe { Self::new(Way::Down, Spans::one(bytes, part), None) }
     }
 
     pub fn len(&self) -> usize {
@@ -60,7 +79,7 @@ impl<'a> HostSide<'a> {
 
     /// Whether it can be copied without waiting for a disk.
     pub fn is_in_memory(&self) -> bool {
-        self.parts.all().all(|part| !matches!(part.item, Part::File(_)))
+        self.parts.all().all(|part| matches!(part.item, Part::Memory(_) | Part::Strided { .. }))
     }
 
     /// Makes fresh memory ready to be written at full speed.
@@ -68,13 +87,11 @@ impl<'a> HostSide<'a> {
     /// # Safety
     /// Nothing may have been exchanged yet.
     pub unsafe fn populate(&self, threads: usize) {
-        for part in self.parts.all().filter(|part| part.within.len() >= POPULATE_FROM) {
-            if let Part::Fresh(start) = part.item {
-                // SAFETY: by the terms of `new`, the span is ours to write.
-                let memory = unsafe { slice::from_raw_parts_mut(start.cast(), part.within.len()) };
-                pages::prefer_huge(memory);
-                pages::populate(memory, threads);
-            }
+        for &memory in &self.fresh {
+            // SAFETY: by the terms of `new`, it is ours to write.
+            let memory = unsafe { slice::from_raw_parts_mut(memory.cast(), memory.len()) };
+            pages::prefer_huge(memory);
+            pages::populate(memory, threads);
         }
     }
 
@@ -82,7 +99,7 @@ impl<'a> HostSide<'a> {
     ///
     /// # Safety
     /// `other` must have `range.len()` initialised bytes with no conflicting access, and no other
-    /// thread may be exchanging an overlapping range.
+    /// thread may be exchanging an overlapping range. The range must not cut an element.
     pub unsafe fn exchange(
         &self,
         range: Range<usize>,
@@ -97,11 +114,22 @@ impl<'a> HostSide<'a> {
             unsafe {
                 let other = other.add(part.offset);
                 match (part.item, self.way) {
-                    (Part::Memory(own) | Part::Fresh(own), Way::Up) => {
-                        writer.copy(own.add(at), other, len)
+                    (Part::Memory(own), Way::Up) => writer.copy(own.add(at), other, len),
+                    (Part::Memory(own), Way::Down) => writer.copy(other, own.add(at), len),
+                    (Part::Strided { first, walk, packed_size }, way) => {
+                        let elements = at / packed_size..(at + len) / packed_size;
+                        match way {
+                            Way::Up => walk.gather(*first, elements, other, stores),
+                            Way::Down => walk.scatter(other, elements, *first, stores),
+                        }
                     }
-                    (Part::Memory(own) | Part::Fresh(own), Way::Down) => {
-                        writer.copy(other, own.add(at), len)
+                    (Part::CastFile { range, from, to }, _) => {
+                        range.read_cast(
+                            at / to.size(),
+                            [*from, *to],
+                            slice::from_raw_parts_mut(other, len),
+                            stores,
+                        )?;
                     }
                     (Part::File(file), Way::Up) => {
                         file.read(at, slice::from_raw_parts_mut(other, len))?

@@ -4,30 +4,24 @@ use std::slice;
 
 use tensorlift_core::{ErrorKind, Origin, Result};
 
-use super::{host::HostSide, link::Link, spans::Spans, upload::Until};
+use super::{
+    host::HostSide,
+    link::{Ends, Link},
+    spans::Spans,
+    upload::Until,
+};
 use crate::{Device, memory::Region, order::Work};
 
 /// How much of a copy between devices is on the host at once.
 const RELAY_BYTES: usize = 16 << 20;
 
-/// Runs a whole transfer.
-///
-/// # Safety
-/// The regions must be of `device`, and ordered for this access until it returns.
-pub(super) unsafe fn run(
-    device: &Device,
-    origin: Origin,
-    host: HostSide<'_>,
-    regions: Spans<Region>,
-) -> Result<()> {
+/// Runs a whole transfer that has not begun. All of its work has ended when this returns.
+pub(super) fn run(device: &Device, origin: Origin, ends: Ends<'_>) -> Result<()> {
     device.lanes().with(origin, |lane| {
-        let link = Link::new(device, lane, lane.outcome(origin), host, regions);
-        // SAFETY: nothing has been exchanged yet. The caller has ordered the regions, and `with`
-        // returns only when the lane is idle.
-        unsafe {
-            link.host.populate(link.threads());
-            link.untracked().start(Until::Finished).wait()
-        }
+        let link = Link::new(device, lane, lane.outcome(origin), ends);
+        // SAFETY: nothing has been exchanged yet.
+        unsafe { link.host.populate(link.threads()) };
+        link.start(Until::Finished).wait()
     })?
 }
 
@@ -40,8 +34,7 @@ pub(crate) unsafe fn through_host(from: &Region, to: &Region, origin: Origin) ->
     let (from, to) = unsafe { (from.unowned(), to.unowned()) };
     let exchange = move |region: Region, host: HostSide<'_>| {
         let device = region.device().clone();
-        // SAFETY: this runs as the command that declares the region.
-        unsafe { run(&device, origin, host, Spans::one(region.len(), region)) }
+        run(&device, origin, Ends::plain(host, Spans::one(region.len(), region)))
     };
     Work::Job(Box::new(move || {
         let len = from.len();

@@ -1,6 +1,9 @@
 //! What uploads and downloads share: their two ends, their slots, and a chunk's crossing.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::{Deref, Range},
+    sync::Arc,
+};
 
 use smallvec::SmallVec;
 use tensorlift_core::Result;
@@ -11,58 +14,91 @@ use super::{
     direct::Direct,
     download::Download,
     host::HostSide,
+    relay::Relay,
     small::Small,
     spans::Spans,
-    staging::Slot,
+    staging::{SMALL_SLOT, Slot},
     upload::{Until, Upload},
 };
 use crate::{
     Device, Pending,
     memory::Region,
-    order::{Access, Command, Mark, Outcome, Scheduler, Use, Uses, Work},
+    order::{Access, Command, Mark, Marks, Outcome, Scheduler, Use, Uses, Work},
     pending::{Blocker, Step},
 };
 
 const MIN_CHUNK: usize = 512 << 10;
 
-/// A transfer's two ends, and the stream that joins them.
-pub(super) struct Link<'a> {
+/// What a transfer joins.
+pub(super) struct Ends<'a> {
     pub host: HostSide<'a>,
+    /// What the line's bytes cross to or from.
     pub regions: Spans<Region>,
+    pub relay: Option<Box<Relay>>,
+}
+
+impl<'a> Ends<'a> {
+    pub fn plain(host: HostSide<'a>, regions: Spans<Region>) -> Self {
+        Self { host, regions, relay: None }
+    }
+
+    /// The caller's device memory that the whole transfer uses.
+    pub fn declared(&self) -> Uses {
+        match &self.relay {
+            Some(relay) => relay.view.iter().cloned().collect(),
+            None => uses(&self.regions, 0..self.regions.end(), self.host.way),
+        }
+    }
+
+    /// Lets go of what [`declared`](Self::declared) gives.
+    ///
+    /// # Safety
+    /// From now on the ends must be used only while a command that has declared that runs.
+    pub unsafe fn disown(&mut self) {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            match &mut self.relay {
+                Some(relay) => relay.forget_view(),
+                None => self.regions.items_mut().for_each(|region| *region = region.unowned()),
+            }
+        }
+    }
+}
+
+/// A transfer's ends, and the stream that joins them.
+pub(super) struct Link<'a> {
+    pub ends: Ends<'a>,
     pub scheduler: Arc<Scheduler>,
     pub staging: Arc<Staging>,
     pub outcome: Outcome,
-    /// Whether each chunk declares its regions. If not, a job has declared them all.
-    tracked: bool,
+}
+
+impl<'a> Deref for Link<'a> {
+    type Target = Ends<'a>;
+
+    fn deref(&self) -> &Ends<'a> {
+        &self.ends
+    }
 }
 
 impl<'a> Link<'a> {
-    /// The regions must be of the device that `scheduler` belongs to.
+    /// The ends must be on `device`, as must `scheduler`.
     pub fn new(
         device: &Device,
         scheduler: &Arc<Scheduler>,
         outcome: Outcome,
-        host: HostSide<'a>,
-        regions: Spans<Region>,
+        ends: Ends<'a>,
     ) -> Self {
-        Self {
-            host,
-            regions,
-            scheduler: scheduler.clone(),
-            staging: device.staging(),
-            outcome,
-            tracked: true,
-        }
-    }
-
-    /// # Safety
-    /// The caller must have ordered all of the regions for this transfer, until its last chunk ends.
-    pub unsafe fn untracked(self) -> Self {
-        Self { tracked: false, ..self }
+        Self { ends, scheduler: scheduler.clone(), staging: device.staging(), outcome }
     }
 
     pub fn start(self, until: Until) -> Pending<'a, ()> {
         let outcome = self.outcome.clone();
+        if self.host.way == Way::Up && self.len() > SMALL_SLOT {
+            let overwritten =
+                self.declared().into_iter().filter(|used| used.access == Access::Overwrite);
+            overwritten.for_each(|used| self.scheduler.heal(&used.region, &outcome));
+        }
         let (mut direct, mut link, mut small) =
             (Direct::new(&self, until == Until::Finished), Some(self), None);
         let (mut upload, mut download, mut supply) =
@@ -105,11 +141,17 @@ impl<'a> Link<'a> {
         self.staging.settings.threads
     }
 
-    /// A chunk's size, given its distance from the end of the transfer at which the link would idle.
-    /// Each copy costs the link a few microseconds, so only there are chunks small.
-    pub fn chunk_size(&self, distance: usize) -> usize {
+    /// The chunk from `start`, given its distance from the end of the transfer at which the link
+    /// would idle. Each copy costs the link a few microseconds, so only there are chunks small.
+    pub fn chunk(&self, start: usize, distance: usize) -> Range<usize> {
         let largest = self.staging.slot_size.min(self.copy_ahead());
-        (distance / 2).max(MIN_CHUNK).next_multiple_of(4096).min(largest)
+        self.clip(start, (distance / 2).max(MIN_CHUNK).next_multiple_of(4096).min(largest))
+    }
+
+    /// Up to `most` bytes from `start` that can cross together.
+    pub fn clip(&self, start: usize, most: usize) -> Range<usize> {
+        let relay = self.relay.as_ref().filter(|_| start < self.len());
+        start..relay.map_or(self.len(), |relay| relay.slab_end(start)).min(start + most)
     }
 
     /// The bytes that the crew may have in hand. A poll finishes them before it returns.
@@ -118,18 +160,41 @@ impl<'a> Link<'a> {
     }
 
     pub fn uses(&self, range: Range<usize>) -> Uses {
-        if self.tracked { uses(&self.regions, range, self.host.way) } else { Uses::new() }
+        uses(&self.regions, range, self.host.way)
     }
 
-    /// Queues the copy of a chunk between `slot` and the device.
+    /// What could hold up a chunk for long.
+    pub fn delays(&self, range: Range<usize>) -> Marks {
+        let mut uses = self.uses(range);
+        uses.extend(self.relay.iter().filter_map(|relay| relay.view.clone()));
+        self.scheduler.delays(&uses)
+    }
+
+    /// Queues what the device must do before a chunk is read from it.
+    pub fn before(&self, chunk: &Range<usize>) {
+        let relay = self.relay.as_ref().filter(|_| self.host.way == Way::Down);
+        if let Some(pass) = relay.and_then(|relay| relay.pass_before(chunk)) {
+            self.scheduler.submit(pass.into_command(&self.outcome));
+        }
+    }
+
+    /// Queues what the device must do once a chunk has been written to it.
+    pub fn after(&self, chunk: &Range<usize>) -> Option<Mark> {
+        let pass = self.relay.as_ref().filter(|_| self.host.way == Way::Up)?.pass_after(chunk)?;
+        Some(self.scheduler.submit(pass.into_command(&self.outcome)))
+    }
+
+    /// Queues the copy of a chunk between `slot` and the device, and gives the end of the chunk's work.
     pub fn cross(&self, range: Range<usize>, slot: &mut Slot) -> Mark {
+        self.before(&range);
         let work = copies(&self.regions, range.clone(), self.host.way, slot.location);
-        // SAFETY: the regions are declared here or, by the terms of `untracked`, by the caller.
-        // The slot is ours, has room for the chunk, and is marked busy until the copy ends.
-        let mark =
-            self.scheduler.submit(unsafe { Command::new(work, self.uses(range), &self.outcome) });
+        // SAFETY: the regions are declared. The slot is ours, has room for the chunk, and is marked
+        // busy until the copy ends.
+        let mark = self
+            .scheduler
+            .submit(unsafe { Command::new(work, self.uses(range.clone()), &self.outcome) });
         slot.busy_until = Some(mark.clone());
-        mark
+        self.after(&range).unwrap_or(mark)
     }
 }
 
@@ -155,12 +220,7 @@ pub(super) fn copies(
             (part.item.location().plus(part.within.start), pinned.plus(part.offset));
         let bytes = part.within.len();
         match way {
-            Way::Up => copies.push(CopySpec {
-                direction: Direction::Upload,
-                from: host,
-                to: device,
-                bytes,
-            }),
+            Way::Up => copies.push(CopySpec::linear(Direction::Upload, host, device, bytes)),
             // Neighbours come down as one copy, with the padding that ends the earlier one's block.
             Way::Down => match copies.last_mut() {
                 Some(last)
@@ -169,12 +229,7 @@ pub(super) fn copies(
                 {
                     last.bytes = host.offset - last.to.offset + bytes;
                 }
-                _ => copies.push(CopySpec {
-                    direction: Direction::Download,
-                    from: device,
-                    to: host,
-                    bytes,
-                }),
+                _ => copies.push(CopySpec::linear(Direction::Download, device, host, bytes)),
             },
         }
     }
@@ -182,7 +237,7 @@ pub(super) fn copies(
 }
 
 fn is_padding(last: &CopySpec, next: Location, region: &Region) -> bool {
-    (last.from.offset + last.bytes).next_multiple_of(region.device().driver().rules().alignment)
+    (last.from.offset + last.bytes).next_multiple_of(region.device().rules().alignment)
         == next.offset
 }
 
@@ -214,15 +269,14 @@ impl Supply {
             }
         }
         let wanted = (link.len() - range.start).div_ceil(range.len()).min(link.window() - held);
-        Ok(link.staging.try_take(link.host.way, range.len(), wanted, || {
-            link.scheduler.delays(&link.uses(range.clone())).is_empty()
-        }))
+        Ok(link
+            .staging
+            .try_take(link.host.way, range.len(), wanted, || link.delays(range.clone()).is_empty()))
     }
 
     /// Joins the queue for a slot for `range`, which the next `take` must ask for.
     pub fn wait<T>(&mut self, link: &Link<'_>, range: Range<usize>) -> Step<T> {
-        let request =
-            || link.staging.request(range.len(), link.scheduler.delays(&link.uses(range)));
+        let request = || link.staging.request(range.len(), link.delays(range));
         Step::Wait(Blocker::Slot(self.request.get_or_insert_with(request).clone()))
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use tensorlift_core::ErrorKind;
 use tensorlift_hal::Location;
 
 use super::{FileRange, host::Part};
@@ -29,10 +30,25 @@ pub struct Description {
     pub bytes: usize,
     /// The number of elements, if the memory is typed.
     pub len: Option<usize>,
-    pub pinned: Option<(Device, Location)>,
+    pinned: Option<(Device, Location)>,
 }
 
 impl Description {
+    /// Its bytes, unless it is a file.
+    pub fn memory(&self) -> Result<*mut [u8], ErrorKind> {
+        match self.part {
+            Part::Memory(first) => Ok(std::ptr::slice_from_raw_parts_mut(first, self.bytes)),
+            _ => Err(ErrorKind::InvalidArgument(
+                "a file range moves to and from buffers only".into(),
+            )),
+        }
+    }
+
+    /// Where `device` finds it, if it is pinned for that device.
+    pub fn pinned_for(&self, device: &Device) -> Option<Location> {
+        self.pinned.as_ref().filter(|(owner, _)| owner == device).map(|&(_, location)| location)
+    }
+
     fn of<T>(elements: *const [T]) -> Self {
         let len = elements.len();
         Self {

@@ -11,25 +11,31 @@ mod direct;
 mod download;
 mod file;
 mod host;
+mod host_layout;
 mod job;
 mod lanes;
 mod link;
 mod memory_kinds;
 mod owned;
+mod relay;
+mod route;
 mod settings;
 mod small;
 mod spans;
 mod staging;
 mod submission;
+mod tensors;
 mod upload;
 
 pub use file::{FileRange, Progress};
+pub use host_layout::HostLayout;
 pub(crate) use job::through_host;
 pub(crate) use lanes::Lanes;
 pub use memory_kinds::{Sink, Source};
 pub use settings::TransferSettings;
 pub(crate) use staging::{SlotRequest, Staging};
 use tensorlift_core::host_copy::Stores;
+pub(crate) use upload::Until;
 
 /// Which way a transfer goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,15 +1,16 @@
 //! The calls that move host memory into a transfer.
 
 use bytemuck::Pod;
-use tensorlift_core::{ErrorKind, Result};
+use tensorlift_core::{ErrorKind, Origin, Result};
 use tensorlift_hal::HostMemory;
 
 use super::{
     Sink, Source, Way,
     host::{HostSide, Part},
+    link::Ends,
     memory_kinds::{Describe, Description},
     spans::Spans,
-    submission::{self, Owned},
+    submission::{self, Path},
 };
 use crate::{Buffer, Failed, Pending, Stream, buffer::check_lengths};
 
@@ -48,27 +49,28 @@ impl Stream {
         let outcome = self.outcome("download");
         let origin = outcome.origin();
         Pending::start(origin, || {
-            let alignment = self.device().driver().rules().alignment;
+            let alignment = self.device().rules().alignment;
             let (mut vectors, mut lens, mut parts, mut regions) =
                 (Vec::new(), Vec::new(), Spans::new(), Spans::new());
+            let mut fresh = Vec::new();
             for buffer in from {
                 self.check_owns(&buffer.region, origin)?;
                 let (start, bytes) = (regions.end().next_multiple_of(alignment), buffer.byte_len());
-                let mut vector = Vec::<T>::new();
-                vector.try_reserve_exact(buffer.len()).map_err(|_| {
-                    origin.error(ErrorKind::OutOfMemory { requested: bytes, available: None })
-                })?;
-                parts.push(start, bytes, Part::Fresh(vector.as_mut_ptr().cast()));
+                let mut vector = reserve::<T>(buffer.len(), origin)?;
+                let first = vector.as_mut_ptr().cast();
+                parts.push(start, bytes, Part::Memory(first));
+                fresh.push(std::ptr::slice_from_raw_parts_mut(first, bytes));
                 regions.push(start, bytes, buffer.region.clone());
                 vectors.push(vector);
                 lens.push(buffer.len());
             }
-            HostMemory::check_room(regions.end()).map_err(|kind| origin.error(kind))?;
+            if vectors.len() > 1 {
+                HostMemory::check_room(regions.end()).map_err(|kind| origin.error(kind))?;
+            }
             // SAFETY: each part is the capacity of one of the vectors, which stays put when they move.
             let pending = unsafe {
-                let owned =
-                    Owned { memory: vectors, host: HostSide::new(Way::Down, parts), pinned: None };
-                submission::submit(self, outcome, owned, regions)
+                let ends = Ends::plain(HostSide::new(Way::Down, parts, fresh), regions);
+                submission::submit(self, outcome, vectors, Path::Staged(ends))
             };
             Ok(pending.map(move |result| -> Result<_> {
                 let mut vectors = result?;
@@ -92,7 +94,9 @@ impl Stream {
     ) -> Pending<'static, M, Failed<M>> {
         let outcome = self.outcome(operation);
         let origin = outcome.origin();
-        let Description { part, bytes, len, pinned } = memory.describe();
+        let description = memory.describe();
+        let (pinned, Description { part, bytes, len, .. }) =
+            (description.pinned_for(self.device()), description);
         let (host_len, device_len) =
             len.map_or((bytes, buffer.byte_len()), |len| (len, buffer.len()));
         let (from, to) =
@@ -102,17 +106,27 @@ impl Stream {
         {
             return Pending::ready(origin, Err(Failed { error, memory }));
         }
-        let pinned =
-            pinned.filter(|(device, _)| device == self.device()).map(|(_, location)| location);
+        let regions = Spans::one(bytes, buffer.region.clone());
         // SAFETY: by the terms of `Describe`, and the buffer is of this device.
         unsafe {
-            let host = HostSide::new(way, Spans::one(bytes, part));
-            submission::submit(
-                self,
-                outcome,
-                Owned { memory, host, pinned },
-                Spans::one(bytes, buffer.region.clone()),
-            )
+            let path = match pinned {
+                Some(pinned) => Path::Pinned(way, pinned, regions),
+                None => Path::Staged(Ends::plain(
+                    HostSide::new(way, Spans::one(bytes, part), None),
+                    regions,
+                )),
+            };
+            submission::submit(self, outcome, memory, path)
         }
     }
+}
+
+/// An empty `Vec` with room for `len` elements, whose size fits the address space.
+pub(super) fn reserve<T>(len: usize, origin: Origin) -> Result<Vec<T>> {
+    let (mut vector, requested) = (Vec::new(), len * size_of::<T>());
+    HostMemory::check_room(requested).map_err(|kind| origin.error(kind))?;
+    vector
+        .try_reserve_exact(len)
+        .map_err(|_| origin.error(ErrorKind::OutOfMemory { requested, available: None }))?;
+    Ok(vector)
 }

@@ -37,7 +37,7 @@ impl<'a> Small<'a> {
             exchange(&link.host, &slot, &link.outcome);
         }
         let end = link.cross(0..link.len(), &mut slot);
-        Some(Self { end, arriving: (link.host.way == Way::Down).then_some((link.host, slot)) })
+        Some(Self { end, arriving: (link.host.way == Way::Down).then_some((link.ends.host, slot)) })
     }
 
     /// Completes it, once `end` has passed.

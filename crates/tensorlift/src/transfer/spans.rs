@@ -33,8 +33,13 @@ impl<T> Spans<T> {
         }
     }
 
-    pub fn map<U>(&self, convert: impl Fn(&T) -> U) -> Spans<U> {
-        Spans(self.0.iter().map(|(range, item)| (range.clone(), convert(item))).collect())
+    pub fn items_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.0.iter_mut().map(|(_, item)| item)
+    }
+
+    /// The item that holds a byte of the line, and its span.
+    pub fn containing(&self, at: usize) -> &(Range<usize>, T) {
+        &self.0[self.0.partition_point(|(span, _)| span.end <= at)]
     }
 
     pub fn count(&self) -> usize {

@@ -2,20 +2,19 @@
 
 use std::{ops::Range, sync::Arc};
 
-use tensorlift_hal::Location;
+use smallvec::smallvec;
+use tensorlift_hal::{CopySpec, Location};
 
 use super::{
-    Way,
-    host::HostSide,
-    job,
-    link::{Link, copies, uses},
+    Way, job,
+    link::{Ends, Link, copies, uses},
     small::Small,
     spans::Spans,
 };
 use crate::{
     Failed, Pending, Stream,
     memory::Region,
-    order::{Command, Mark, Outcome, Scheduler, Work},
+    order::{Command, Mark, Outcome, Scheduler, Use, Work},
     pending::{Blocker, Step},
 };
 
@@ -40,25 +39,29 @@ impl<M: Send + 'static> Drop for Submission<M> {
     }
 }
 
-/// The host's end of an owned transfer.
-pub(super) struct Owned<M> {
-    pub memory: M,
-    pub host: HostSide<'static>,
-    /// Where the device finds the memory, if it is pinned for it.
-    pub pinned: Option<Location>,
+/// How an owned transfer gets across.
+pub(super) enum Path {
+    /// Straight between the regions and pinned memory that lies as the line does.
+    Pinned(Way, Location, Spans<Region>),
+    /// Straight between rows in pinned memory and rows on the device.
+    Rows(CopySpec, Use),
+    Staged(Ends<'static>),
 }
 
 /// # Safety
-/// `host` and `pinned` must stay valid for as long as `memory` is neither used nor dropped, even if
-/// it moves. The regions must be of the stream's device.
+/// The host's end of the path must stay valid for as long as `memory` is neither used nor dropped,
+/// even if it moves. The other end must be on the stream's device.
 pub(super) unsafe fn submit<M: Send + 'static>(
     stream: &Stream,
     outcome: Outcome,
-    Owned { memory, host, pinned }: Owned<M>,
-    regions: Spans<Region>,
+    memory: M,
+    path: Path,
 ) -> Pending<'static, M, Failed<M>> {
-    let (origin, way, bytes, scheduler) =
-        (outcome.origin(), host.way, regions.end(), stream.scheduler.clone());
+    let (origin, scheduler) = (outcome.origin(), stream.scheduler.clone());
+    let bytes = match &path {
+        Path::Pinned(_, _, regions) | Path::Staged(Ends { regions, .. }) => regions.end(),
+        Path::Rows(copy, _) => copy.total_bytes(),
+    };
     if bytes == 0 {
         return Pending::ready(origin, Ok(memory));
     }
@@ -72,37 +75,40 @@ pub(super) unsafe fn submit<M: Send + 'static>(
     };
 
     let (mut early, mut small) = (None, None);
-    let end = if let Some(pinned) = pinned {
-        let cross = |range: Range<usize>| {
-            submit(
-                copies(&regions, range.clone(), way, pinned.plus(range.start)),
-                uses(&regions, range, way),
-            )
-        };
-        let last_part =
-            if bytes >= 2 * WAKING_BYTES { (bytes - WAKING_BYTES) / 4096 * 4096 } else { 0 };
-        if last_part > 0 {
-            regions
-                .all()
-                .filter(|_| way == Way::Up)
-                .for_each(|part| stream.heal(part.item, &outcome));
-            early = Some(cross(0..last_part));
-        }
-        cross(last_part..bytes)
-    } else {
-        let mut link = Some(Link::new(stream.device(), &scheduler, outcome.clone(), host, regions));
-        small = Small::try_start(&mut link);
-        match (link, &small) {
-            (Some(Link { host, regions, .. }), _) => {
-                let device = stream.device().clone();
-                // SAFETY: the job runs as the command that declares the regions.
-                let job = unsafe {
-                    let regions = regions.map(|region| region.unowned());
-                    move || job::run(&device, origin, host, regions)
-                };
-                submit(Work::Job(Box::new(job)), uses(&regions, 0..bytes, way))
+    let end = match path {
+        Path::Rows(copy, used) => submit(Work::Copies(smallvec![copy]), smallvec![used]),
+        Path::Pinned(way, pinned, regions) => {
+            let cross = |range: Range<usize>| {
+                submit(
+                    copies(&regions, range.clone(), way, pinned.plus(range.start)),
+                    uses(&regions, range, way),
+                )
+            };
+            let last_part =
+                if bytes >= 2 * WAKING_BYTES { (bytes - WAKING_BYTES) / 4096 * 4096 } else { 0 };
+            if last_part > 0 {
+                regions
+                    .all()
+                    .filter(|_| way == Way::Up)
+                    .for_each(|part| scheduler.heal(part.item, &outcome));
+                early = Some(cross(0..last_part));
             }
-            (None, small) => small.as_ref().expect("what took the link has started").end.clone(),
+            cross(last_part..bytes)
+        }
+        Path::Staged(ends) => {
+            let mut link = Some(Link::new(stream.device(), &scheduler, outcome.clone(), ends));
+            small = Small::try_start(&mut link);
+            match (link, &small) {
+                (Some(Link { mut ends, .. }), _) => {
+                    let (device, declared) = (stream.device().clone(), ends.declared());
+                    // SAFETY: the job runs as the command that declares them.
+                    unsafe { ends.disown() };
+                    submit(Work::Job(Box::new(move || job::run(&device, origin, ends))), declared)
+                }
+                (None, small) => {
+                    small.as_ref().expect("what took the link has started").end.clone()
+                }
+            }
         }
     };
 

@@ -15,7 +15,7 @@ use crate::{
 
 /// When an upload counts as done.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Until {
+pub(crate) enum Until {
     /// Its source has been read.
     Queued,
     /// Its bytes are on the device.
@@ -75,7 +75,7 @@ impl Upload {
                 }
 
                 let held = self.crossing.len() + copier.len();
-                let range = supply.next..link.len().min(supply.next + link.chunk_size(supply.next));
+                let range = link.chunk(supply.next, supply.next);
                 let wants_more = !range.is_empty() && !pace.is_over();
                 if wants_more
                     && held < link.window()

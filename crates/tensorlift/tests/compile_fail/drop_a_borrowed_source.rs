@@ -1,7 +1,7 @@
 use tensorlift::Stream;
 
 fn misuse(stream: &Stream, source: Vec<u8>) {
-    let upload = stream.upload(&source);
+    let upload = stream.upload_slice(&source);
     drop(source);
     upload.wait().unwrap();
 }

@@ -1,0 +1,72 @@
+//! The part of the contract that compiles and launches kernels.
+
+use std::{any::Any, sync::Arc};
+
+use tensorlift_kernel::{Kernel, LaunchSize};
+
+use crate::{Location, Result};
+
+/// Something to compile.
+#[derive(Clone, Copy, Debug)]
+pub enum KernelSource<'a> {
+    /// In the kernel language, which every GPU back end takes.
+    Kernel(&'a Kernel),
+    /// One entry point of a PTX module.
+    Ptx {
+        /// The module.
+        text: &'a str,
+        /// The entry point's name.
+        entry: &'a str,
+    },
+    /// One `extern "C"` kernel of a CUDA C source.
+    CudaC {
+        /// The source.
+        text: &'a str,
+        /// The kernel's name.
+        entry: &'a str,
+    },
+}
+
+/// A compiled kernel. Work that is already queued may outlive it.
+pub trait Function: Any + Send + Sync {
+    /// The most threads that one of its blocks can have.
+    fn max_threads(&self) -> u32;
+
+    /// The threads of a block that keep the device busiest, given its dynamic shared memory.
+    fn best_threads(&self, shared_bytes: usize) -> Result<u32>;
+}
+
+/// One argument of a launch.
+#[derive(Clone, Copy, Debug)]
+pub enum Argument {
+    /// Device memory.
+    Buffer {
+        /// Its first byte.
+        start: Location,
+        /// The bytes that the kernel may reach.
+        bytes: usize,
+    },
+    /// A value of up to eight bytes, in the low ones.
+    Scalar(u64),
+}
+
+/// A launch whose sizes are non-zero and within the device's limits.
+#[derive(Clone, Copy)]
+pub struct LaunchSpec<'a> {
+    /// A function of the queue's own driver.
+    pub function: &'a Arc<dyn Function>,
+    /// Its grid and block.
+    pub size: LaunchSize,
+    /// The dynamic shared memory of each block.
+    pub shared_bytes: usize,
+    /// One for each parameter, or for each element of a parameter that is a list.
+    pub arguments: &'a [Argument],
+}
+
+/// A function as the type that its own back end made.
+#[cfg(any(feature = "cuda", feature = "sim"))]
+pub(crate) fn own_function<F: Function>(function: &dyn Function) -> &F {
+    (function as &dyn Any)
+        .downcast_ref()
+        .expect("a function is only used with the driver that made it")
+}

@@ -1,0 +1,205 @@
+//! Users' own kernels.
+
+use std::{fmt, iter, sync::Arc};
+
+use tensorlift_core::{Element, ErrorKind, Result};
+use tensorlift_hal::{self as hal, KernelSource};
+use tensorlift_kernel::{Kernel, LaunchSize, Param};
+
+use super::{Prepared, Task, launch_size};
+use crate::{
+    BufferUse, Device, Scalar, Stream,
+    order::{Access, Uses},
+};
+
+/// A kernel compiled for one device. Clones share it.
+#[derive(Clone)]
+pub struct Function {
+    device: Device,
+    compiled: Arc<dyn hal::Function>,
+    /// Known for the kernel language only.
+    kernel: Option<Kernel>,
+    name: Arc<str>,
+}
+
+/// One argument of a [launch](Stream::launch). It converts from a scalar, and from the `reads()`
+/// or `writes()` of a buffer, tensor or image.
+#[derive(Debug)]
+pub enum Argument {
+    /// The address of the memory's first element.
+    Memory(BufferUse),
+    /// A value.
+    Scalar(Scalar),
+}
+
+impl From<BufferUse> for Argument {
+    fn from(memory: BufferUse) -> Self {
+        Self::Memory(memory)
+    }
+}
+
+impl<T: Element> From<T> for Argument {
+    fn from(value: T) -> Self {
+        Self::Scalar(value.into())
+    }
+}
+
+/// # Kernels
+///
+/// Compiling blocks for some milliseconds. An error carries the compiler's log.
+impl Device {
+    /// Compiles a kernel of the [kernel language](crate::kernel), for any GPU.
+    pub fn compile(&self, kernel: &Kernel) -> Result<Function> {
+        self.compile_source(KernelSource::Kernel(kernel), kernel.name(), Some(kernel.clone()))
+    }
+
+    /// Loads an entry point of a PTX module, on CUDA.
+    pub fn load_ptx(&self, text: &str, entry: &str) -> Result<Function> {
+        self.compile_source(KernelSource::Ptx { text, entry }, entry, None)
+    }
+
+    /// Compiles an `extern "C"` kernel of a CUDA C source. It needs NVRTC to be installed.
+    pub fn compile_cuda(&self, text: &str, entry: &str) -> Result<Function> {
+        self.compile_source(KernelSource::CudaC { text, entry }, entry, None)
+    }
+
+    fn compile_source(
+        &self,
+        source: KernelSource<'_>,
+        name: &str,
+        kernel: Option<Kernel>,
+    ) -> Result<Function> {
+        let compiled =
+            self.driver().compile(source).map_err(|kind| self.origin("compile").error(kind))?;
+        Ok(Function { device: self.clone(), compiled, kernel, name: name.into() })
+    }
+}
+
+impl Function {
+    /// A block and grid with a thread for each point of a problem of one to three dimensions, x first.
+    ///
+    /// The block follows from the kernel's occupancy with `shared_bytes` of dynamic shared memory,
+    /// unless the kernel fixes it. The grid may overhang, so the kernel must check its indices.
+    pub fn launch_size(&self, problem: &[usize], shared_bytes: usize) -> Result<LaunchSize> {
+        let suggest = || {
+            if !(1..=3).contains(&problem.len()) {
+                return Err(ErrorKind::InvalidArgument(format!(
+                    "a problem has 1 to 3 dimensions, not {}",
+                    problem.len()
+                )));
+            }
+            let (info, problem) =
+                (self.device.info(), [0, 1, 2].map(|axis| problem.get(axis).copied().unwrap_or(1)));
+            let block = match (self.fixed_block(), self.compiled.best_threads(shared_bytes)?) {
+                (_, 0) => {
+                    return Err(ErrorKind::Unsupported(format!(
+                        "no block can have {shared_bytes} bytes of dynamic shared memory"
+                    )));
+                }
+                (Some(block), _) => block,
+                (None, threads) => launch_size::block_for(info, problem, threads),
+            };
+            launch_size::cover(info, problem, block)
+        };
+        suggest().map_err(|kind| self.device.origin("size a launch").error(kind))
+    }
+
+    fn fixed_block(&self) -> Option<[u32; 3]> {
+        self.kernel.as_ref()?.block_size()
+    }
+
+    fn check(&self, size: LaunchSize, arguments: &[Argument]) -> Result<(), ErrorKind> {
+        launch_size::check(self.device.info(), size, self.compiled.max_threads())?;
+        let invalid =
+            |reason| Err(ErrorKind::InvalidArgument(format!("kernel {:?} {reason}", self.name)));
+        if let Some(block) = self.fixed_block().filter(|&block| block != size.block) {
+            return invalid(format!("needs a block of {block:?}, not {:?}", size.block));
+        }
+        let Some(kernel) = &self.kernel else { return Ok(()) };
+        let params = || {
+            kernel.params().iter().flat_map(
+                |param @ (Param::Buffer { count, .. } | Param::Scalar { count, .. })| {
+                    iter::repeat_n(param, *count)
+                },
+            )
+        };
+        if params().count() != arguments.len() {
+            return invalid(format!(
+                "takes {} arguments, not {}",
+                params().count(),
+                arguments.len()
+            ));
+        }
+        let fits = |(param, argument): &(&Param, &Argument)| match (param, argument) {
+            (Param::Scalar { dtype, .. }, Argument::Scalar(scalar)) => scalar.dtype() == *dtype,
+            (Param::Buffer { dtype, writable, .. }, Argument::Memory(memory)) => {
+                (!writable || memory.used.access != Access::Read)
+                    && memory.element_size == dtype.size()
+            }
+            _ => false,
+        };
+        match params().zip(arguments).enumerate().find(|(_, pair)| !fits(pair)) {
+            Some((index, (param, argument))) => {
+                invalid(format!("takes {param:?} as argument {index}, not {argument:?}"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Stream {
+    /// Queues a kernel, ordered with every other use of the memory in `arguments`. A grid with no
+    /// blocks does nothing.
+    ///
+    /// # Safety
+    /// The kernel must stay within that memory, write only what is passed with `writes()`, and have
+    /// no data race. A PTX or CUDA C kernel must take exactly these arguments; those of the kernel
+    /// language are checked.
+    pub unsafe fn launch(
+        &self,
+        function: &Function,
+        size: LaunchSize,
+        shared_bytes: usize,
+        arguments: &[Argument],
+    ) -> Result<()> {
+        let outcome = self.outcome("launch");
+        let origin = outcome.origin();
+        if function.device != *self.device() {
+            return Err(origin.error(ErrorKind::WrongDevice { found: function.device.id() }));
+        }
+        function.check(size, arguments).map_err(|kind| origin.error(kind))?;
+        let (mut uses, mut raw) = (Uses::new(), Vec::with_capacity(arguments.len()));
+        for argument in arguments {
+            raw.push(match argument {
+                Argument::Scalar(scalar) => hal::Argument::Scalar(scalar.bits()),
+                Argument::Memory(BufferUse { used, first, .. }) => {
+                    self.check_owns(&used.region, origin)?;
+                    uses.push(used.clone());
+                    hal::Argument::Buffer {
+                        start: used.region.location().plus(*first),
+                        bytes: used.region.len() - first,
+                    }
+                }
+            });
+        }
+        if !size.grid.contains(&0) {
+            let task = Task::Launch {
+                function: function.compiled.clone(),
+                size,
+                shared_bytes,
+                arguments: raw,
+            };
+            // SAFETY: the caller vouches for the kernel.
+            self.enqueue(
+                unsafe { Prepared::new(task, uses) }.of_unknown_length().into_command(&outcome),
+            );
+        }
+        outcome.check()
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Function({:?} on {})", self.name, self.device)
+    }
+}

@@ -1,0 +1,58 @@
+//! Lending a CPU tensor's elements as a slice.
+
+use bytemuck::Pod;
+use tensorlift_core::{DType, Element, ErrorKind, Result};
+
+use super::{Tensor, TensorKind};
+use crate::BufferUse;
+
+/// # On the CPU
+///
+/// The tensor must be contiguous, and its elements `T`s. The call blocks until earlier work on it
+/// has ended. Later work on it waits for the closure, so the closure must not wait for that work.
+impl<K: TensorKind> Tensor<K> {
+    /// Lends the elements, in row-major order.
+    pub fn with_slice<T: Element, R>(&self, read: impl FnOnce(&[T]) -> R) -> Result<R> {
+        self.lend(self.reads(), |first: *mut T| {
+            // SAFETY: these are the tensor's initialised bytes, and nothing writes them meanwhile.
+            let bytes = unsafe {
+                std::slice::from_raw_parts(first.cast::<u8>(), self.len() * size_of::<T>())
+            };
+            if T::DTYPE == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+                let normalised: Vec<_> = bytes.iter().map(|&byte| byte != 0).collect();
+                return read(bytemuck::checked::cast_slice(&normalised));
+            }
+            read(bytemuck::checked::cast_slice(bytes))
+        })
+    }
+
+    /// Lends the elements to be changed.
+    pub fn with_slice_mut<T: Element + Pod, R>(
+        &self,
+        write: impl FnOnce(&mut [T]) -> R,
+    ) -> Result<R> {
+        // SAFETY: these are the tensor's initialised elements, and nothing else uses them meanwhile.
+        self.lend(self.writes(), |first| {
+            write(unsafe { std::slice::from_raw_parts_mut(first, self.len()) })
+        })
+    }
+
+    fn lend<T: Element, R>(
+        &self,
+        declared: BufferUse,
+        work: impl FnOnce(*mut T) -> R,
+    ) -> Result<R> {
+        let origin = self.origin("lend a slice");
+        self.check_dtype(T::DTYPE, origin)?;
+        if !self.device().rules().runs_on_host || !self.is_contiguous() {
+            return Err(origin.error(ErrorKind::InvalidArgument(format!(
+                "{self:?} is not a contiguous tensor on the CPU"
+            ))));
+        }
+        let first = declared.used.region.pointer().filter(|_| !self.is_empty());
+        // A stream of its own leaves the closure free to use the tensor's.
+        self.device().stream()?.with_raw(&[declared], |_| {
+            work(first.map_or(std::ptr::dangling_mut(), |first| first.as_ptr().cast()))
+        })
+    }
+}

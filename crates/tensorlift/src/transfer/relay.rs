@@ -1,0 +1,115 @@
+//! Rearranging and converting on the device, for a view that does not lie as its bytes cross.
+//!
+//! The line is cut into slabs. Each crosses through the same bounded temporary, and one elementwise
+//! pass moves it between there and its part of the view.
+
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use tensorlift_core::{DType, Origin, Result, crew, layout::Layout, program::Program};
+
+use super::{Way, spans::Spans};
+use crate::{
+    Stream,
+    compute::{Prepared, elementwise},
+    memory::Region,
+    order::Use,
+    tensor::View,
+};
+
+const SLAB_BYTES: usize = 32 << 20;
+
+pub(super) struct Relay {
+    passes: Spans<Prepared>,
+    /// Identifies the temporary.
+    temporary: usize,
+    /// The whole view, unless a job has declared it.
+    pub view: Option<Use>,
+    /// Going down, where the slab that is in the temporary begins.
+    packed: AtomicUsize,
+}
+
+/// Cuts a non-empty layout into boxes of at most `most` elements that follow each other in row-major order.
+fn slabs(layout: &Layout, most: usize) -> Vec<Layout> {
+    let Some(axis) = layout
+        .shape()
+        .iter()
+        .position(|&extent| extent > 1)
+        .filter(|_| layout.element_count() > most)
+    else {
+        return vec![layout.clone()];
+    };
+    let extent = layout.shape()[axis];
+    let step = (most / (layout.element_count() / extent)).max(1);
+    // A round number of rows keeps each slab as aligned as the first.
+    let cut = |range| layout.slice(axis, range, 1).expect("the range lies within the axis");
+    crew::pieces(0..extent, 1 << step.ilog2()).flat_map(|range| slabs(&cut(range), most)).collect()
+}
+
+impl Relay {
+    /// Gives the relay for a non-empty view whose elements cross as `packed`, in its row-major
+    /// order, and the regions that they cross to or from. Going up, the view must be writable.
+    pub fn new(
+        stream: &Stream,
+        view: &View,
+        packed: DType,
+        way: Way,
+        origin: Origin,
+    ) -> Result<(Self, Spans<Region>)> {
+        let slabs = slabs(&view.layout, SLAB_BYTES / packed.size());
+        let temporary = stream.allocate_region(slabs[0].element_count() * packed.size(), origin)?;
+        let (mut passes, mut regions) = (Spans::new(), Spans::new());
+        for slab in slabs {
+            let (start, bytes) = (regions.end(), slab.element_count() * packed.size());
+            let dense = View::new(
+                &temporary,
+                packed,
+                Layout::dense(slab.shape(), 1, 0).map_err(|kind| origin.error(kind))?,
+            );
+            let part = view.with(view.dtype, slab);
+            let (from, to) = if way == Way::Up { (&dense, &part) } else { (&part, &dense) };
+            // SAFETY: the two have one shape, the temporary is new, and the written one is writable.
+            passes.push(start, bytes, unsafe {
+                elementwise(&Program::cast(from.dtype, to.dtype), to, &[from], &[], origin)
+            }?);
+            regions.push(start, bytes, temporary.slice(0..bytes));
+        }
+        let whole = if way == Way::Up { view.written() } else { view.read() };
+        Ok((
+            Self {
+                passes,
+                temporary: temporary.identity(),
+                view: Some(whole),
+                packed: AtomicUsize::new(usize::MAX),
+            },
+            regions,
+        ))
+    }
+
+    /// # Safety
+    /// From now on it must run only as part of a command that has declared the view.
+    pub unsafe fn forget_view(&mut self) {
+        self.view = None;
+        // SAFETY: the caller vouches for it.
+        self.passes.items_mut().for_each(|pass| unsafe { pass.keep_uses_of(self.temporary) });
+    }
+
+    /// Where the slab that holds a byte of the line ends.
+    pub fn slab_end(&self, at: usize) -> usize {
+        self.passes.containing(at).0.end
+    }
+
+    /// Going down, the pass that must come before this chunk.
+    pub fn pass_before(&self, chunk: &Range<usize>) -> Option<Prepared> {
+        let (slab, pass) = self.passes.containing(chunk.start);
+        (self.packed.swap(slab.start, Relaxed) != slab.start).then(|| pass.clone())
+    }
+
+    /// Going up, the pass that must follow this chunk.
+    pub fn pass_after(&self, chunk: &Range<usize>) -> Option<Prepared> {
+        let (slab, pass) = self.passes.containing(chunk.start);
+        (chunk.end == slab.end).then(|| pass.clone())
+    }
+}
