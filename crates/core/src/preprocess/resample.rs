@@ -1,6 +1,6 @@
 //! Decodes rows of one source and resizes them across.
 //!
-//! A scalar loop picks each pixel that is needed into a word. All arithmetic then runs over dense
+//! A scalar loop copies out the words that hold the pixels needed. All else then runs over dense
 //! arrays, so it vectorises, and its cost follows the output's size rather than the source's.
 
 use std::{ptr, slice};
@@ -11,6 +11,10 @@ use super::{
     CHANNELS, PixelFormat, Plane, Source, YuvToRgb,
     geometry::{Taps, blend},
 };
+use crate::simd;
+
+/// How far ahead rows are fetched, so that memory is busy during the arithmetic.
+const PREFETCH_ROWS: usize = 2;
 
 /// One resized row, as a plane for each channel in the order that the format decodes to.
 pub(super) type Line = [Vec<f32>; CHANNELS];
@@ -24,11 +28,12 @@ pub(super) struct Located {
 
 pub(super) struct Resampler {
     image: Located,
-    /// For each resized column, its left and its right source column.
-    columns: [Vec<u32>; 2],
+    /// For each resized column, the word that starts with the left of the two pixels it blends.
+    left: Words,
+    /// The word of the right pixel if channels are interleaved, or the left one's chroma for NV12.
+    other: Words,
+    /// The share of the right pixel, which is zero where there is none.
     weights: Vec<f32>,
-    /// The pixels at `columns` in the row at hand, with a channel in each of the low three bytes.
-    picked: [Vec<u32>; 2],
     /// The last even and the last odd source row, each with its number.
     lines: [(Option<usize>, Line); 2],
 }
@@ -37,15 +42,20 @@ impl Resampler {
     /// # Safety
     /// The source must be a checked one, whose region stays readable and unchanged while this lives.
     pub unsafe fn new(image: Located, width: usize) -> Self {
-        let mut columns = [vec![0; width], vec![0; width]];
-        let mut weights = vec![0.0; width];
-        for (x, weight) in weights.iter_mut().enumerate() {
-            let taps = Taps::new(x, image.source.width, width);
-            [columns[0][x], columns[1][x]] = taps.pixels.map(|column| column as u32);
-            *weight = taps.weight;
-        }
+        let Source { format, chroma_phase, .. } = image.source;
+        let column = |x| {
+            let Taps { pixels: [left, right], weight } = Taps::new(x, image.source.width, width);
+            (left, if left == right { 0.0 } else { weight })
+        };
+        let (columns, weights): (Vec<_>, _) = (0..width).map(column).unzip();
+        let left = Words::new(&columns, |x| x * format.channels());
+        let other = match format {
+            PixelFormat::Grey => Words::default(),
+            PixelFormat::Nv12(..) => Words::new(&columns, |x| (x + chroma_phase[0]) & !1),
+            _ => Words::new(&columns, |x| (x + 1) * format.channels()),
+        };
         let lines = [(); 2].map(|()| (None, [(); CHANNELS].map(|()| vec![0.0; width])));
-        Self { image, picked: columns.clone(), columns, weights, lines }
+        Self { image, left, other, weights, lines }
     }
 
     /// Two source rows that are equal or neighbours, resized across.
@@ -53,8 +63,8 @@ impl Resampler {
         for y in rows {
             if self.lines[y % 2].0.replace(y) != Some(y) {
                 self.pick(y);
-                let line = &mut self.lines[y % 2].1;
-                blend_across(self.image.source.format, &self.picked, &self.weights, line);
+                let Self { image, left, other, weights, lines } = self;
+                blend_across(&image.source, left, other, weights, &mut lines[y % 2].1);
             }
         }
         rows.map(|y| &self.lines[y % 2].1)
@@ -68,83 +78,110 @@ impl Resampler {
             // SAFETY: both calls below name one row of the region, which `new`'s caller vouches for.
             unsafe { slice::from_raw_parts(start, len) }
         };
-        let channels = source.format.channels();
-        let pixels = row(bases[0], source.pixels, y, source.width * channels);
-        if let Some(plane) = source.chroma {
+        let pixels = row(bases[0], source.pixels, y, source.width * source.format.channels());
+        self.left.pick(pixels);
+        if y + PREFETCH_ROWS < source.height {
+            let ahead = (PREFETCH_ROWS * source.pixels.pitch) as isize;
+            simd::Source { at: pixels.as_ptr(), ahead }.prefetch(pixels.len());
+        }
+        self.other.pick(source.chroma.map_or(pixels, |plane| {
             let [x_phase, y_phase] = source.chroma_phase;
-            let len = (source.width + x_phase).next_multiple_of(2);
-            let (pairs, _) = row(bases[1], plane, (y + y_phase) / 2, len).as_chunks();
-            self.pick_with(|x| {
-                u32::from(pixels[x]) | u32::from(u16::from_le_bytes(pairs[(x + x_phase) / 2])) << 8
-            });
-        } else if channels == 1 {
-            self.pick_with(|x| u32::from(pixels[x]) * 0x01_0101);
-        } else {
-            // Four bytes are one load, but the last pixel of a row may have only three.
-            self.pick_with(|x| match pixels.get(x * channels..x * channels + 4) {
-                Some(&[a, b, c, d]) => u32::from_le_bytes([a, b, c, d]),
-                _ => last_pixel(pixels),
-            });
-        }
-    }
-
-    #[inline(always)]
-    fn pick_with(&mut self, pixel: impl Fn(usize) -> u32) {
-        let ([left, right], [left_x, right_x]) = (&mut self.picked, &self.columns);
-        for ((left, right), (&left_x, &right_x)) in
-            left.iter_mut().zip(right).zip(left_x.iter().zip(right_x))
-        {
-            (*left, *right) = (pixel(left_x as usize), pixel(right_x as usize));
-        }
+            row(bases[1], plane, (y + y_phase) / 2, (source.width + x_phase).next_multiple_of(2))
+        }));
     }
 }
 
-#[cold]
-fn last_pixel(row: &[u8]) -> u32 {
-    row.iter().rev().take(CHANNELS).fold(0, |word, &byte| word << 8 | u32::from(byte))
+/// Little-endian words from fixed places in a row.
+#[derive(Default)]
+struct Words {
+    /// In bytes, in ascending order.
+    starts: Vec<u32>,
+    values: Vec<u32>,
+}
+
+impl Words {
+    fn new(columns: &[usize], start: impl Fn(usize) -> usize) -> Self {
+        let starts: Vec<_> = columns.iter().map(|&x| start(x) as u32).collect();
+        assert!(starts.is_sorted());
+        Self { values: vec![0; starts.len()], starts }
+    }
+
+    /// Bytes past the row's end are not read, and count as zero.
+    fn pick(&mut self, row: &[u8]) {
+        let whole = self.starts.partition_point(|&start| start as usize + 4 <= row.len());
+        let (values, last_values) = self.values.split_at_mut(whole);
+        for (value, &start) in values.iter_mut().zip(&self.starts) {
+            // SAFETY: the starts ascend, so each of the first `whole` leaves four bytes of the row.
+            let bytes = unsafe { row.as_ptr().add(start as usize).cast::<[u8; 4]>().read() };
+            *value = u32::from_le_bytes(bytes);
+        }
+        for (value, &start) in last_values.iter_mut().zip(&self.starts[whole..]) {
+            *value =
+                row[start as usize..].iter().rfold(0, |word, &byte| word << 8 | u32::from(byte));
+        }
+    }
 }
 
 #[multiversion(targets = "simd")]
-fn blend_across(format: PixelFormat, picked: &[Vec<u32>; 2], weights: &[f32], line: &mut Line) {
-    match format {
-        PixelFormat::Nv12(matrix, range) => {
-            let to_rgb = YuvToRgb::new(matrix, range);
-            blend_decoded(
-                picked,
-                weights,
-                line,
-                #[inline(always)]
-                |yuv| to_rgb.apply(yuv),
-            );
-        }
-        _ => blend_decoded(
-            picked,
+fn blend_across(source: &Source, left: &Words, other: &Words, weights: &[f32], line: &mut Line) {
+    let len = weights.len();
+    let (starts, left) = (&left.starts[..len], &left.values[..len]);
+    match source.format {
+        PixelFormat::Grey => blend_pairs(
             weights,
             line,
             #[inline(always)]
-            |channels| channels,
+            |x| {
+                let [first, second, _] = unpack(left[x]);
+                [[first; CHANNELS], [second; CHANNELS]]
+            },
         ),
+        PixelFormat::Nv12(matrix, range) => {
+            let (to_rgb, chroma) = (YuvToRgb::new(matrix, range), &other.values[..len]);
+            let phase = source.chroma_phase[0] as u32;
+            blend_pairs(
+                weights,
+                line,
+                #[inline(always)]
+                |x| {
+                    let shares_chroma = (starts[x] + phase) & 1 == 0;
+                    let [luma, next_luma, _] = unpack(left[x]);
+                    let [u, v, _] = unpack(chroma[x]);
+                    let [next_u, next_v, _] =
+                        unpack(if shares_chroma { chroma[x] } else { chroma[x] >> 16 });
+                    [to_rgb.apply([luma, u, v]), to_rgb.apply([next_luma, next_u, next_v])]
+                },
+            );
+        }
+        _ => {
+            let right = &other.values[..len];
+            blend_pairs(
+                weights,
+                line,
+                #[inline(always)]
+                |x| [unpack(left[x]), unpack(right[x])],
+            );
+        }
     }
 }
 
 #[inline(always)]
-fn blend_decoded(
-    [left, right]: &[Vec<u32>; 2],
+fn blend_pairs(
     weights: &[f32],
     [first, second, third]: &mut Line,
-    decode: impl Fn([f32; 3]) -> [f32; 3],
+    left_and_right: impl Fn(usize) -> [[f32; CHANNELS]; 2],
 ) {
     let len = weights.len();
-    let (left, right) = (&left[..len], &right[..len]);
     let (first, second, third) = (&mut first[..len], &mut second[..len], &mut third[..len]);
     for x in 0..len {
-        let (left, right) = (decode(unpack(left[x])), decode(unpack(right[x])));
+        let [left, right] = left_and_right(x);
         first[x] = blend(left[0], right[0], weights[x]);
         second[x] = blend(left[1], right[1], weights[x]);
         third[x] = blend(left[2], right[2], weights[x]);
     }
 }
 
+/// The three low bytes.
 #[inline(always)]
 fn unpack(word: u32) -> [f32; 3] {
     [(word & 0xFF) as f32, (word >> 8 & 0xFF) as f32, (word >> 16 & 0xFF) as f32]
