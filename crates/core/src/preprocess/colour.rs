@@ -59,13 +59,13 @@ pub enum YuvRange {
 /// A channel is `y * luma_gain + luma_bias`, plus its weights times U and V less [`CHROMA_ZERO`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs, reason = "the formula above explains the fields")]
-pub struct YuvToRgb {
-    pub luma_gain: f32,
-    pub luma_bias: f32,
-    pub red_per_v: f32,
-    pub green_per_u: f32,
-    pub green_per_v: f32,
-    pub blue_per_u: f32,
+pub struct YuvToRgb<T = f32> {
+    pub luma_gain: T,
+    pub luma_bias: T,
+    pub red_per_v: T,
+    pub green_per_u: T,
+    pub green_per_v: T,
+    pub blue_per_u: T,
 }
 
 impl YuvToRgb {

@@ -111,8 +111,7 @@ pub(super) struct Image<'k> {
     pub pixel_bytes: Value<'k>,
     /// Whether the output's channels are in the reverse of the decoded order.
     pub reversed: Value<'k>,
-    is_bt709: Value<'k>,
-    is_full_range: Value<'k>,
+    pub yuv: YuvToRgb<Value<'k>>,
 }
 
 /// A [`Plane`] and its buffer.
@@ -130,17 +129,6 @@ pub(super) struct Axis<'k> {
     pub margin: Value<'k>,
     pub step: Value<'k>,
     pub chroma_phase: Value<'k>,
-}
-
-impl<'k> Image<'k> {
-    /// One of the weights of its YUV standard.
-    pub fn yuv_weight(&self, pick: fn(YuvToRgb) -> f32) -> Value<'k> {
-        let of_matrix = |matrix| {
-            let of_range = |range| pick(YuvToRgb::new(matrix, range));
-            self.is_full_range.select(of_range(YuvRange::Full), of_range(YuvRange::Limited))
-        };
-        self.is_bt709.select(of_matrix(YuvMatrix::Bt709), of_matrix(YuvMatrix::Bt601))
-    }
 }
 
 /// Declares the parameters, and reads those of the image in `slot`.
@@ -185,8 +173,25 @@ pub(super) fn declare<'k>(k: &'k Builder, key: &Key, slot: Value<'k>) -> (Output
         decoder: narrow(DECODER),
         pixel_bytes: narrow(PIXEL_BYTES),
         reversed: narrow(REVERSED).ne(0),
-        is_bt709: narrow(IS_BT709).ne(0),
-        is_full_range: narrow(IS_FULL_RANGE).ne(0),
+        yuv: yuv_weights(narrow(IS_BT709).ne(0), narrow(IS_FULL_RANGE).ne(0)),
     };
     (output, image)
+}
+
+fn yuv_weights<'k>(is_bt709: Value<'k>, is_full_range: Value<'k>) -> YuvToRgb<Value<'k>> {
+    let weight = |pick: fn(YuvToRgb) -> f32| {
+        let of_matrix = |matrix| {
+            let of_range = |range| pick(YuvToRgb::new(matrix, range));
+            is_full_range.select(of_range(YuvRange::Full), of_range(YuvRange::Limited))
+        };
+        is_bt709.select(of_matrix(YuvMatrix::Bt709), of_matrix(YuvMatrix::Bt601))
+    };
+    YuvToRgb {
+        luma_gain: weight(|of| of.luma_gain),
+        luma_bias: weight(|of| of.luma_bias),
+        red_per_v: weight(|of| of.red_per_v),
+        green_per_u: weight(|of| of.green_per_u),
+        green_per_v: weight(|of| of.green_per_v),
+        blue_per_u: weight(|of| of.blue_per_u),
+    }
 }

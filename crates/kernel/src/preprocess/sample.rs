@@ -82,14 +82,19 @@ fn decode<'k>(image: &Image<'k>, decoder: Decoder, x: Value<'k>, y: Value<'k>) -
             let [luma] = load(&image.pixels, x, y);
             let pair = [x + image.x.chroma_phase, y + image.y.chroma_phase].map(|at| at >> 1);
             let [u, v] = load(&image.chroma, pair[0] * 2, pair[1]).map(|byte| byte - CHROMA_ZERO);
-            let weight = |pick| image.yuv_weight(pick);
-            let luma = luma.fma(weight(|w| w.luma_gain), weight(|w| w.luma_bias));
-            let red = v.fma(weight(|w| w.red_per_v), luma);
-            let green = v.fma(weight(|w| w.green_per_v), u.fma(weight(|w| w.green_per_u), luma));
-            let blue = u.fma(weight(|w| w.blue_per_u), luma);
-            [red, green, blue].map(|channel| channel.max(0.0).min(WHITE))
+            let yuv = image.yuv;
+            let luma = luma.fma(yuv.luma_gain, yuv.luma_bias);
+            let red = v.fma(yuv.red_per_v, luma);
+            let green = v.fma(yuv.green_per_v, u.fma(yuv.green_per_u, luma));
+            let blue = u.fma(yuv.blue_per_u, luma);
+            [red, green, blue].map(clamp)
         }
     }
+}
+
+/// Clamps to 0..=255 by the float's bits, which is one instruction on recent devices, not two.
+fn clamp(channel: Value<'_>) -> Value<'_> {
+    channel.bitcast(DType::I32).min(WHITE.to_bits()).max(0).bitcast(DType::F32)
 }
 
 /// Neighbouring bytes as floats. They load one by one, as nothing about a plane is aligned.
