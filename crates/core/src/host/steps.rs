@@ -10,8 +10,10 @@ use crate::{
     simd::{LINE, Loop},
 };
 
-/// The most bytes of output in a block. It is short, so that reads and writes overlap.
-const BLOCK_OUTPUT: usize = 4096;
+/// The bytes of a block's widest value. It is short, so that reads and writes overlap.
+const BLOCK_WIDEST: usize = 4096;
+/// The bytes that a block should write in any case, for streaming stores to pay.
+const BLOCK_OUTPUT: usize = 2048;
 /// The bytes that a block's values should take together, to stay in the first cache.
 const BLOCK_VALUES: usize = 32 << 10;
 const FEWEST_IN_BLOCK: usize = 256;
@@ -70,7 +72,9 @@ impl Steps {
             };
             of_node.push(steps.result);
         }
-        let block = (BLOCK_OUTPUT / program.output_dtype().size()).min(BLOCK_VALUES / steps.bytes);
+        let widest = steps.list.iter().map(|step| step.dtype.size()).fold(1, usize::max);
+        let block = (BLOCK_WIDEST / widest).max(BLOCK_OUTPUT / program.output_dtype().size());
+        let block = block.min(BLOCK_VALUES / steps.bytes);
         steps.block = block.max(FEWEST_IN_BLOCK) / LINE * LINE;
         steps
     }
