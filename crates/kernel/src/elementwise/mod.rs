@@ -1,7 +1,7 @@
 //! The one elementwise engine: a [`Program`] applied over a [`Walk`], as one launch.
 //!
 //! [`plan`] picks one of two kinds of kernel. A *direct* one computes each output vector straight
-//! from global memory. A *tiled* one passes a lone input through shared memory, so that a
+//! from global memory. A *tiled* one passes a large, lone input through shared memory, so that a
 //! permutation reads and writes long runs on both sides.
 //!
 //! A kernel's arguments are, in order:
@@ -103,7 +103,9 @@ impl Key {
     /// Describes the kernel.
     ///
     /// # Panics
-    /// If the program breaks the rules of [`Program`] and [`Node`].
+    /// If the program breaks the rules of [`Program`] and [`Node`], or if its buffers, values and
+    /// scalars number more than the 512 arguments that a kernel can take. At rank 16, that leaves
+    /// room for 20 inputs and 80 scalars.
     pub fn kernel(&self) -> Kernel {
         let name = match self.method {
             Method::Direct(_) => "elementwise_direct",

@@ -121,6 +121,8 @@ fn common_permutations_are_tiled_and_right() {
         permutation(U8, F16, &[2, 3, 12_000], &[0, 2, 1]),
         permutation(U8, U8, &[2, 12_001, 3], &[0, 2, 1]),
         permutation(U8, U8, &[2, 12_000, 3], &[0, 2, 1]),
+        permutation(U8, U8, &[21, 71, 23], &[0, 2, 1]),
+        permutation(U8, U8, &[3, 1001, 115], &[0, 2, 1]),
         permutation(Bool, Bool, &[101, 103, 3], &[1, 0, 2]),
         permutation(F64, F64, &[7, 5, 9, 11, 13], &[4, 3, 2, 1, 0]),
         permutation(F16, F16, &[2; 16], &[15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0]),
@@ -142,8 +144,8 @@ fn sixteen_axes_that_cannot_merge_are_mapped() {
 
 #[test]
 fn float_functions_are_the_ones_named() {
-    let functions: [(_, fn(f64) -> f64); 4] = [
-        (Unary::Exp, f64::exp),
+    let functions = [
+        (Unary::Exp, f64::exp as fn(f64) -> f64),
         (Unary::Log, f64::ln),
         (Unary::Sqrt, f64::sqrt),
         (Unary::Tanh, f64::tanh),

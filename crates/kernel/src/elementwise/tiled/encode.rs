@@ -10,7 +10,7 @@ use super::{
     side::{Runs, Side, volume},
     tile::{Tile, Tiling},
 };
-use crate::elementwise::indexing::Values;
+use crate::elementwise::{VECTOR_BYTES, indexing::Values};
 
 /// The most threads that write neighbouring vectors of one run.
 const GROUP: usize = 16;
@@ -121,7 +121,7 @@ fn places(tile: &Tile, read_rows: &[usize], write_rows: &[usize], values: &mut V
 
 fn slots(tile: &Tile, values: &mut Values) {
     let Tiling { read, write, widths, .. } = tile.tiling;
-    let gathers_bytes = widths.write_size == 1 && read.order[0] != write.order[0];
+    let gathers_bytes = widths.write == VECTOR_BYTES && read.order[0] != write.order[0];
     // Groups are whole sectors, so that no warp writes part of one.
     let (sectors, per_sector) = (tile.sectors_per_write(), widths.sector() / widths.write);
     let groups = (sectors * per_sector)

@@ -87,7 +87,6 @@ struct Block<'k, 'p> {
     read_step: Value<'k>,
     vectors_per_read: Divisor<'k>,
     places: Places<'k>,
-
     /// The length of a written run without its halo.
     own_len: Value<'k>,
     /// Threads write a group of one row's vectors, and then the same group of the next row. The

@@ -19,6 +19,8 @@ use super::{VECTOR_BYTES, evaluate::affordable_copies, indexing::Values};
 /// The bytes from which an inner axis that both sides share is better copied directly.
 const LONG_ROW: usize = 256;
 const LONG_ALIGNED_ROW: usize = 128;
+/// Along a longer unaligned run of bytes, full vectors crowd a warp's gathers into too few banks.
+const LONG_BYTE_RUN: usize = 256;
 /// What memory writes as one.
 const SECTOR_BYTES: usize = 32;
 
@@ -74,6 +76,15 @@ impl Tiled {
         };
         let tiling = Tiling { shape: &walk.shape, read, write, widths };
         let tile = search::cheapest(&tiling)?;
+        if widths.write == VECTOR_BYTES && !tile.write.aligned && tile.write.len > LONG_BYTE_RUN {
+            let narrower =
+                Tiling { widths: Widths { write: widths.write / 2, ..widths }, ..tiling.clone() };
+            return Some(encode::encode(
+                &search::cheapest(&narrower).unwrap_or(tile),
+                index,
+                values,
+            ));
+        }
         Some(encode::encode(&tile, index, values))
     }
 }

@@ -99,10 +99,10 @@ fn cost(tile: &Tile) -> usize {
     const TILE: usize = 8192;
     const READ_RUN: usize = 64;
     const READ_VECTOR: usize = 4;
-    const WRITTEN_RUN: usize = 48;
+    const WRITTEN_RUN: usize = 64;
     const TABLE_ENTRY: usize = 8;
-    const RAGGED_END: usize = 256;
-    const RAGGED_END_SLOT: usize = 16;
+    const RAGGED_END: usize = 64;
+    const RAGGED_END_SLOT: usize = 8;
 
     // Only the first and the last of the tiles along a run write its ends.
     let ends =

@@ -2,6 +2,7 @@
 
 use tensorlift_core::walk::{Dims, Operand, Walk};
 
+#[derive(Clone)]
 pub struct Side<'w> {
     pub operand: &'w Operand,
     /// Every axis, from the least stride to the greatest, and then those of stride zero.
@@ -42,12 +43,23 @@ impl<'w> Side<'w> {
         self.operand.strides[self.order[0]]
     }
 
-    /// The runs of a tile of these extents, with boundaries every `boundary` elements.
-    pub fn runs(&self, shape: &[usize], extents: &[usize], boundary: usize) -> Runs<'_> {
+    /// The most axes that a run can span in a tile of these extents.
+    pub fn run_rank(&self, shape: &[usize], extents: &[usize]) -> usize {
         let chain = self.chain();
         let whole = chain.iter().take_while(|&&axis| extents[axis] == shape[axis]).count();
         let in_part = chain.get(whole).is_some_and(|&axis| extents[axis] > 1);
-        let (axes, others) = self.order.split_at((whole + usize::from(in_part)).max(1));
+        (whole + usize::from(in_part)).max(1)
+    }
+
+    /// The runs that span `rank` axes, with boundaries every `boundary` elements.
+    pub fn runs(
+        &self,
+        shape: &[usize],
+        extents: &[usize],
+        rank: usize,
+        boundary: usize,
+    ) -> Runs<'_> {
+        let (axes, others) = self.order.split_at(rank);
         let len = volume(extents, axes);
         let starts = others
             .iter()

@@ -12,6 +12,7 @@ use tensorlift_core::walk::Dims;
 use super::{
     Widths,
     side::{Runs, Side, volume},
+    table::MAX_ENTRIES,
 };
 use crate::elementwise::THREADS;
 
@@ -21,7 +22,7 @@ pub const SKEW_VECTORS: usize = 64;
 const ALIGNED_LOADS: usize = 4;
 const RAGGED_LOADS: usize = 6;
 /// The bytes from which a run of whole axes is cheaper with two ragged ends than with a halo.
-const LONG_RUN: usize = 1024;
+const LONG_RUN: usize = 512;
 
 /// The vectors that a block loads.
 pub fn capacity(ragged: bool) -> usize {
@@ -29,6 +30,7 @@ pub fn capacity(ragged: bool) -> usize {
 }
 
 /// The two sides of a copy.
+#[derive(Clone)]
 pub struct Tiling<'w> {
     pub shape: &'w [usize],
     pub read: Side<'w>,
@@ -48,19 +50,36 @@ pub struct Tile<'t> {
 
 impl<'t> Tile<'t> {
     pub fn new(tiling: &'t Tiling<'t>, extents: Dims<usize>) -> Self {
-        let Tiling { shape, widths, .. } = *tiling;
-        let read = tiling.read.runs(shape, &extents, widths.read);
-        let write = tiling.write.runs(shape, &extents, widths.sector());
-        let mut tile = Self { tiling, extents, read, write };
-        let chain = tiling.write.chain();
-        if !tile.write.aligned
-            && let Some(cut) = chain.iter().position(|&axis| tile.extents[axis] < shape[axis])
-            && (cut < tile.write.axes.len() || tile.write.len * widths.write_size < LONG_RUN)
+        let write_rank = tiling.write.run_rank(tiling.shape, &extents);
+        let mut tile = Self::without_halo(tiling, extents, write_rank);
+        tile.add_halo_if_needed();
+        // An axis that the read run spans can leave the written run, whose table is then shorter.
+        while tile.table_len() > MAX_ENTRIES
+            && let (inner @ [_, ..], outermost) = tile.write_axes()
+            && (tile.read.axes.contains(&outermost) || tile.extents[outermost] == 1)
         {
-            tile.write.axes = &chain[..=cut];
-            tile.add_halo(widths.sector() - 1);
+            tile = Self::without_halo(tiling, tile.extents, inner.len());
         }
         tile
+    }
+
+    fn without_halo(tiling: &'t Tiling<'t>, extents: Dims<usize>, write_rank: usize) -> Self {
+        let Tiling { shape, read, write, widths } = tiling;
+        let read = read.runs(shape, &extents, read.run_rank(shape, &extents), widths.read);
+        let write = write.runs(shape, &extents, write_rank, widths.sector());
+        Self { tiling, extents, read, write }
+    }
+
+    fn add_halo_if_needed(&mut self) {
+        let Tiling { shape, write, widths, .. } = self.tiling;
+        if !self.write.aligned
+            && let Some(cut) =
+                write.chain().iter().position(|&axis| self.extents[axis] < shape[axis])
+            && (cut < self.write.axes.len() || self.write.len * widths.write_size < LONG_RUN)
+        {
+            self.write.axes = &write.chain()[..=cut];
+            self.add_halo(widths.sector() - 1);
+        }
     }
 
     /// Lengthens the written runs by `halo` elements, and reads what they need.
@@ -98,9 +117,15 @@ impl<'t> Tile<'t> {
         self.tiling.shape[axis].div_ceil(self.extents[axis])
     }
 
-    /// The aligned vectors that a read run can touch.
+    /// The vectors of shared memory that a read run takes.
     pub fn vectors_per_read(&self) -> usize {
-        self.reach().div_ceil(self.tiling.widths.read)
+        self.reach().div_ceil(self.tiling.widths.read) | usize::from(self.needs_odd_pitch())
+    }
+
+    /// Whether neighbouring threads gather from rows at irregular distances, which the skew does not
+    /// spread over the banks.
+    fn needs_odd_pitch(&self) -> bool {
+        self.write.axes.iter().any(|axis| self.read.axes.contains(axis))
     }
 
     /// The elements by which a read run is too long for shared memory.
@@ -108,7 +133,9 @@ impl<'t> Tile<'t> {
         let (widths, rows, capacity) =
             (self.tiling.widths, self.read.rows, capacity(!self.write.aligned));
         let vectors = (capacity + SKEW_VECTORS).saturating_sub(rows / widths.write).min(capacity);
-        self.reach().saturating_sub(vectors / rows * widths.read)
+        let room = vectors / rows;
+        let unusable = usize::from(self.needs_odd_pitch() && room.is_multiple_of(2));
+        self.reach().saturating_sub(room.saturating_sub(unusable) * widths.read)
     }
 
     /// How far a read run can end from the start of its first vector.
