@@ -1,4 +1,4 @@
-//! The cases of `tensorlift bench` beside cudarc, and those that need new processes or a large file.
+//! The cases of `tensorlift bench` beside cudarc, more of each kind, and those that need new processes or a large file.
 
 mod checkpoint;
 mod cudarc_peer;
@@ -13,6 +13,9 @@ use tensorlift_cli::{bench, output};
 
 #[derive(Parser)]
 struct Arguments {
+    /// cpu or cuda:N
+    #[arg(long, default_value = "cuda:0")]
+    device: String,
     /// Run only the cases whose name contains this text
     #[arg(long, default_value = "")]
     only: String,
@@ -44,11 +47,12 @@ fn main() -> Result<()> {
     let first_call = (arguments.first_calls > 0)
         .then(|| first_call::measure(arguments.first_calls))
         .transpose()?;
-    let device = Device::open("cuda:0")?;
+    let device = Device::open(&arguments.device)?;
     let plan = bench::Plan {
         only: arguments.only,
         largest: arguments.largest << 20,
-        peer: Some(cudarc_peer::Cudarc::boxed),
+        thorough: true,
+        peer: (device.id().backend == "cuda").then_some(cudarc_peer::Cudarc::boxed),
     };
     let mut report = bench::run(&device, plan)?;
     report.rows.extend(first_call);

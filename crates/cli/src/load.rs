@@ -12,17 +12,19 @@ use std::{
 use anyhow::{Result, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-use tensorlift::{Buffer, Checkpoint, Device, Progress, Stream};
+use tensorlift::{Checkpoint, DType, Device, FloatType, HostLayout, Progress, Tensor};
+use tensorlift_core::{cast::cast_bits, crew::pieces};
 
 const REDRAW: Duration = Duration::from_millis(50);
-/// How much of a tensor is compared at a time.
-const VERIFY_BYTES: usize = 16 << 20;
+/// How many elements are compared at a time.
+const VERIFY_LEN: usize = 4 << 20;
 
 /// What was loaded, and how fast.
 #[derive(Serialize)]
 pub struct Loaded {
     device: String,
     tensors: usize,
+    /// In the file.
     bytes: usize,
     /// From allocating to the last byte's arrival. Opening the device and verifying are left out.
     seconds: f64,
@@ -31,14 +33,23 @@ pub struct Loaded {
 }
 
 /// Loads a file onto a device, with a progress bar if standard error is a terminal.
-pub fn load(path: &Path, device: &str, verify: bool) -> Result<Loaded> {
-    let checkpoint = Checkpoint::open(path)?;
+pub fn load(
+    path: &Path,
+    device: &str,
+    floats_as: Option<FloatType>,
+    verify: bool,
+) -> Result<Loaded> {
+    let progress = Progress::default();
+    let mut checkpoint = Checkpoint::open(path)?.with_progress(&progress);
+    if let Some(dtype) = floats_as {
+        checkpoint = checkpoint.with_floats_as(dtype);
+    }
     let stream = Device::open(device)?.default_stream();
-    let (bytes, progress) = (checkpoint.byte_len(), Progress::default());
+    let bytes = checkpoint.byte_len();
 
     let bar = progress_bar("loading", bytes)?;
     let start = Instant::now();
-    let mut loading = checkpoint.load_with_progress(&stream, &progress);
+    let mut loading = checkpoint.load(&stream);
     let tensors = loop {
         match loading.try_wait(REDRAW) {
             Some(tensors) => break tensors?,
@@ -49,7 +60,7 @@ pub fn load(path: &Path, device: &str, verify: bool) -> Result<Loaded> {
     drop(bar);
 
     if verify {
-        compare(path, &checkpoint, &tensors, &stream)?;
+        compare(path, &checkpoint, &tensors)?;
     }
     let gb_per_second = bytes as f64 / 1e9 / seconds;
     Ok(Loaded {
@@ -63,30 +74,46 @@ pub fn load(path: &Path, device: &str, verify: bool) -> Result<Loaded> {
 }
 
 /// Reads the file afresh, by plain reads that share nothing with the load.
-fn compare(
-    path: &Path,
-    checkpoint: &Checkpoint,
-    tensors: &BTreeMap<String, Buffer<u8>>,
-    stream: &Stream,
-) -> Result<()> {
+fn compare(path: &Path, checkpoint: &Checkpoint, tensors: &BTreeMap<String, Tensor>) -> Result<()> {
     let bar = progress_bar("verifying", checkpoint.byte_len())?;
     let mut file = File::open(path)?;
-    let (mut in_file, mut on_device) = (vec![0; VERIFY_BYTES], vec![0; VERIFY_BYTES]);
+    let (mut in_file, mut on_device) = (Vec::new(), Vec::new());
     for entry in checkpoint.entries() {
         file.seek(SeekFrom::Start(entry.offset))?;
-        for piece in tensorlift_core::crew::pieces(0..entry.byte_len, VERIFY_BYTES) {
-            let (in_file, on_device) = (&mut in_file[..piece.len()], &mut on_device[..piece.len()]);
-            file.read_exact(in_file)?;
-            stream.read(&tensors[&entry.name].slice(piece.clone())?, on_device).wait()?;
+        let tensor = &tensors[&entry.name];
+        for piece in pieces(0..tensor.len(), VERIFY_LEN) {
+            in_file.resize(piece.len() * entry.dtype.size(), 0);
+            on_device.resize(piece.len() * tensor.dtype().size(), 0);
+            file.read_exact(&mut in_file)?;
+            // Seen as plain bits, a bool's byte comes back as it is.
+            let part = tensor
+                .reshape([tensor.len()])?
+                .slice(0, piece.clone())?
+                .bitcast(tensor.dtype().bits())?;
+            part.read_bytes(&mut on_device, &HostLayout::dense(part.dtype(), [piece.len()]))
+                .wait()?;
             ensure!(
-                in_file == on_device,
-                "tensor {:?} differs from the file within bytes {piece:?}",
+                agree(&in_file, entry.dtype, &on_device, tensor.dtype()),
+                "tensor {:?} differs from the file within elements {piece:?}",
                 entry.name
             );
-            bar.inc(piece.len() as u64);
+            bar.inc(in_file.len() as u64);
         }
     }
     Ok(())
+}
+
+/// Whether `loaded` is `stored`, cast one element at a time by the reference conversion.
+fn agree(stored: &[u8], from: DType, loaded: &[u8], to: DType) -> bool {
+    if from == to {
+        return stored == loaded;
+    }
+    let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+    let is_nan = |bits| f64::from_bits(cast_bits(bits, to, DType::F64)).is_nan();
+    stored.chunks(from.size()).zip(loaded.chunks(to.size())).all(|(stored, loaded)| {
+        let (expected, actual) = (cast_bits(bits(stored), from, to), bits(loaded));
+        expected == actual || is_nan(expected) && is_nan(actual)
+    })
 }
 
 fn progress_bar(task: &'static str, bytes: usize) -> Result<ProgressBar> {

@@ -3,7 +3,7 @@
 use std::{io, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use tensorlift::Device;
+use tensorlift::{Device, Float, FloatType, TensorKind};
 use tensorlift_cli::{bench, devices, load, output};
 
 /// Puts data on any accelerator, and gets it back, at the speed of the link.
@@ -27,6 +27,9 @@ enum Command {
         path: PathBuf,
         #[command(flatten)]
         target: Target,
+        /// Convert the float tensors to f64, f32, f16, bf16, f8e4m3 or f8e5m2
+        #[arg(long, value_name = "T", value_parser = float_type)]
+        dtype: Option<FloatType>,
         /// Read every tensor back and compare it with the file
         #[arg(long)]
         verify: bool,
@@ -48,16 +51,24 @@ struct Target {
     device: String,
 }
 
+fn float_type(name: &str) -> Result<FloatType, &'static str> {
+    name.parse().ok().and_then(Float::narrow).ok_or("use f64, f32, f16, bf16, f8e4m3 or f8e5m2")
+}
+
 fn run(Arguments { command, json }: Arguments) -> anyhow::Result<()> {
     match command {
         Command::Devices => output::print(&devices::survey(), json),
-        Command::Load { path, target, verify } => {
-            output::print(&load::load(&path, &target.device, verify)?, json)
+        Command::Load { path, target, dtype, verify } => {
+            output::print(&load::load(&path, &target.device, dtype, verify)?, json)
         }
         Command::Bench { target, only } => {
             let device = Device::open(&target.device)?;
-            let plan =
-                bench::Plan { only: only.unwrap_or_default(), largest: 256 << 20, peer: None };
+            let plan = bench::Plan {
+                only: only.unwrap_or_default(),
+                largest: 256 << 20,
+                thorough: false,
+                peer: None,
+            };
             output::print(&bench::run(&device, plan)?, json)
         }
     }

@@ -61,6 +61,22 @@ fn load_reports_what_it_loaded() {
     ] {
         assert_eq!(report[key], value);
     }
+    for dtype in ["bf16", "F64"] {
+        assert_eq!(
+            parsed(tensorlift(&[
+                &"load",
+                &file.path(),
+                &"--dtype",
+                &dtype,
+                &"--verify",
+                &"--json"
+            ]))["verified"],
+            true
+        );
+    }
+    assert!(
+        !tensorlift(&[&"load", &file.path(), &"--dtype", &"i8"]).output().unwrap().status.success()
+    );
     assert!(report["seconds"].as_f64().unwrap() > 0.0);
     assert_eq!(parsed(tensorlift(&[&"load", &file.path(), &"--json"]))["verified"], false);
     assert!(
@@ -80,13 +96,17 @@ fn load_names_what_is_wrong_with_a_file() {
     let cases = [
         (
             one("F32", json!([4, 4]), [0, 8], 8),
-            "tensor \"w\": F32 [4, 4] takes 64 bytes, but its range is 0..8",
+            "tensor \"w\": f32 [4, 4] takes 64 bytes, but its range is 0..8",
         ),
         (one("U8", json!([9]), [0, 9], 8), "it may be cut off"),
-        (one("F32", json!([1u64 << 40, 1u64 << 40]), [0, 8], 8), "tensor \"w\": the size of shape"),
+        (
+            one("F32", json!([1u64 << 40, 1u64 << 40]), [0, 8], 8),
+            "tensor \"w\": shape [1099511627776, 1099511627776]",
+        ),
         (one("U8", json!([4]), [4, 8], 8), "tensor \"w\": it starts at byte"),
         (one("U8", json!([4]), [0, 4], 8), "4 bytes follow the last tensor"),
         (one("Q4", json!([8]), [0, 8], 8), "tensor \"w\": unknown variant `Q4`"),
+        (one("C64", json!([1]), [0, 8], 8), "tensor \"w\": its dtype, C64, is not supported"),
         (file_with(b""), "0 bytes are too few"),
         (file_with(b"version https://git-lfs.github.com/spec/v1\n"), "not a safetensors file"),
         (file_with(b"\x64\0\0\0\0\0\0\0{}"), "the file is cut off"),

@@ -3,15 +3,16 @@
 use std::{fs::File, sync::Arc};
 
 use serde_json::json;
-use tensorlift::{Checkpoint, ErrorKind, FileRange, Progress};
+use tensorlift::{Checkpoint, DType, ErrorKind, FileRange, FloatType, Progress};
 
-use crate::{Subject, assert_fails, support::*};
+use crate::{Subject, assert_fails, model::Model, support::*};
 
 crate::tests![
     ranges_go_both_ways,
     a_failed_write_poisons_its_destination_until_overwritten,
     a_failure_that_nobody_awaits_reaches_synchronize,
     unaligned_tensors_load_exact_and_aligned,
+    floats_are_cast_as_they_load,
     a_file_that_shrinks_is_an_error,
 ];
 
@@ -77,18 +78,35 @@ fn unaligned_tensors_load_exact_and_aligned(subject: &Subject) {
     let file =
         safetensors_file(&header, &[&[1, 2, 3], bytemuck::bytes_of(&[1.5f32, -2.0])].concat());
     let tensors = Checkpoint::open(&file).unwrap().load(&stream).wait().unwrap();
-    let floats = tensors["floats"].cast::<f32>().unwrap();
+    let floats = tensors["floats"].as_buffer::<f32>().unwrap();
     assert_eq!(
-        (contents(&stream, &tensors["bytes"]), contents(&stream, &floats)),
+        (tensors["bytes"].to_vec::<u8>().wait().unwrap(), contents(&stream, &floats)),
         (vec![1, 2, 3], vec![1.5, -2.0])
     );
-    assert!(tensors.len() == 3 && tensors["none"].is_empty());
+    assert!(tensors.len() == 3 && tensors["none"].shape() == [2, 0]);
     assert_eq!(
         stream
             .with_raw(&[floats.reads()], |raw| raw.pointer(&floats).unwrap().addr() % 256)
             .unwrap(),
         0
     );
+}
+
+fn floats_are_cast_as_they_load(subject: &Subject) {
+    let (stream, random) = (subject.open().stream().unwrap(), &mut fastrand::Rng::with_seed(1));
+    let (ints, floats) =
+        (Model::random(random, DType::I8, &[3]), Model::random(random, DType::F32, &[1001, 501]));
+    let header = json!({
+    "ints": {"dtype": "I8", "shape": [3], "data_offsets": [0, 3]},
+    "floats": {"dtype": "F32", "shape": [1001, 501], "data_offsets": [3, 3 + 4 * 1001 * 501]},
+    });
+    let file = safetensors_file(&header, &[ints.bytes(), floats.bytes()].concat());
+    for dtype in [FloatType::BF16, FloatType::F64] {
+        let tensors =
+            Checkpoint::open(&file).unwrap().with_floats_as(dtype).load(&stream).wait().unwrap();
+        ints.assert_matches(&tensors["ints"], "ints");
+        floats.cast(dtype.into()).assert_matches(&tensors["floats"], "floats");
+    }
 }
 
 fn a_file_that_shrinks_is_an_error(subject: &Subject) {

@@ -33,7 +33,10 @@ fn host_rows_may_have_any_pitch(subject: &Subject) {
     assert_fails!(image.region(2, 0, 2, 1), ErrorKind::OutOfRange { .. });
     assert_fails!(image.region(0, usize::MAX, 1, 2), ErrorKind::OutOfRange { .. });
     assert_fails!(Image::<f32>::new(&stream, 1 << 40, 1 << 40, 1), ErrorKind::ShapeOverflow { .. });
-    assert_eq!(Image::<f32>::new(&stream, 0, 4, 3).unwrap().download().wait().unwrap().dim(), (4, 0, 3));
+    assert_eq!(
+        Image::<f32>::new(&stream, 0, 4, 3).unwrap().download().wait().unwrap().dim(),
+        (4, 0, 3)
+    );
 }
 
 fn regions_go_every_way(subject: &Subject) {
@@ -45,9 +48,13 @@ fn regions_go_every_way(subject: &Subject) {
     for round in 0..21 {
         let (width, height) = (random.usize(1..=333), random.usize(1..=211));
         let (x, y) = (random.usize(..=333 - width), random.usize(..=211 - height));
-        let (region, mut expected) = (image.region(x, y, width, height).unwrap(), model.slice_mut(s![y..y + height, x..x + width, ..]));
+        let (region, mut expected) = (
+            image.region(x, y, width, height).unwrap(),
+            model.slice_mut(s![y..y + height, x..x + width, ..]),
+        );
         let padded = Array3::from_shape_simple_fn((height, width + 2, 3), || random.u16(..));
-        let (pixels, rows, pitch) = (padded.slice(s![.., ..width, ..]), padded.as_slice().unwrap(), (width + 2) * 6);
+        let (pixels, rows, pitch) =
+            (padded.slice(s![.., ..width, ..]), padded.as_slice().unwrap(), (width + 2) * 6);
         match round % 7 {
             0 => region.write(pixels).wait().unwrap(),
             1 => region.queue_write(pixels).wait().unwrap(),
@@ -55,22 +62,34 @@ fn regions_go_every_way(subject: &Subject) {
             3 => region.queue_write_pitched(rows, pitch).wait().unwrap(),
             4 => region.write_owned(rows.to_vec(), pitch).detach(),
             5 => region.write_owned(HostBuffer::from_slice(&device, rows).unwrap(), pitch).detach(),
-            _ => region.copy_from_image(&Image::from_array(&stream, pixels).wait().unwrap()).unwrap(),
+            _ => {
+                region.copy_from_image(&Image::from_array(&stream, pixels).wait().unwrap()).unwrap()
+            }
         }
         expected.assign(&pixels);
 
         let mut wiped = padded.clone();
         wiped.slice_mut(s![.., ..width, ..]).fill(0);
-        assert!(*region.read_owned(HostBuffer::from_array(&device, &wiped).unwrap(), pitch).wait().unwrap() == *rows);
+        assert!(
+            *region
+                .read_owned(HostBuffer::from_array(&device, &wiped).unwrap(), pitch)
+                .wait()
+                .unwrap()
+                == *rows
+        );
         region.read(wiped.slice_mut(s![.., ..width, ..])).wait().unwrap();
         assert!(wiped == padded && image.download().wait().unwrap() == model, "round {round}");
     }
-    assert_fails!(image.copy_from_image(&image.region(0, 0, 333, 1).unwrap()), ErrorKind::ShapeMismatch { .. });
+    assert_fails!(
+        image.copy_from_image(&image.region(0, 0, 333, 1).unwrap()),
+        ErrorKind::ShapeMismatch { .. }
+    );
 }
 
 fn fills_leave_the_neighbours(subject: &Subject) {
     let stream = subject.open().stream().unwrap();
-    let (image, mut model) = (Image::<u16>::new(&stream, 7, 5, 3).unwrap(), Array3::zeros((5, 7, 3)));
+    let (image, mut model) =
+        (Image::<u16>::new(&stream, 7, 5, 3).unwrap(), Array3::zeros((5, 7, 3)));
     image.region(1, 1, 5, 3).unwrap().fill_bytes(2).unwrap();
     model.slice_mut(s![1..4, 1..6, ..]).fill(0x0202);
     image.region(3, 2, 4, 3).unwrap().fill(&[1, 2, 3]).unwrap();
@@ -94,7 +113,15 @@ fn foreign_memory_is_released_after_its_last_use(subject: &Subject) {
     let wrap = |pitch| {
         let (sender, kept) = (sender.clone(), surface.clone());
         // SAFETY: the rows lie within the buffer, which the callback keeps and nothing else uses.
-        unsafe { Image::from_raw(&stream, NonNull::new(first.wrapping_add(3)).unwrap(), [2, 3, 2], pitch, move || sender.send(kept).unwrap()) }
+        unsafe {
+            Image::from_raw(
+                &stream,
+                NonNull::new(first.wrapping_add(3)).unwrap(),
+                [2, 3, 2],
+                pitch,
+                move || sender.send(kept).unwrap(),
+            )
+        }
     };
     assert_fails!(wrap(3), ErrorKind::InvalidArgument(_));
     released.try_recv().unwrap();
@@ -107,5 +134,11 @@ fn foreign_memory_is_released_after_its_last_use(subject: &Subject) {
     assert!(released.recv_timeout(SETTLE).is_err());
     drop(gate);
     released.recv().unwrap();
-    assert!(copy.download().wait().unwrap().into_iter().eq([3, 4, 5, 6, 14, 15, 16, 17, 25, 26, 27, 28]));
+    assert!(
+        copy.download()
+            .wait()
+            .unwrap()
+            .into_iter()
+            .eq([3, 4, 5, 6, 14, 15, 16, 17, 25, 26, 27, 28])
+    );
 }

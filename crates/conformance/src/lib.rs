@@ -10,15 +10,25 @@
 //! ```
 
 mod buffers;
+mod casts;
 mod copies;
 mod devices;
 mod files;
 mod futures;
 mod host_buffers;
+mod images;
 mod in_flight;
+mod kernels;
+mod maps;
+mod model;
 mod pools;
+mod preprocess;
+mod rows;
+mod sizes;
 mod streams;
 pub mod support;
+mod tensor_transfers;
+mod tensors;
 mod transfers;
 
 use std::{sync::Arc, sync::mpsc, time::Duration};
@@ -73,14 +83,23 @@ impl Subject {
     pub fn trials(&self) -> Vec<Trial> {
         let modules = [
             buffers::TESTS,
+            casts::TESTS,
             copies::TESTS,
             devices::TESTS,
             files::TESTS,
             futures::TESTS,
             host_buffers::TESTS,
+            images::TESTS,
             in_flight::TESTS,
+            kernels::TESTS,
+            maps::TESTS,
             pools::TESTS,
+            preprocess::TESTS,
+            rows::TESTS,
+            sizes::TESTS,
             streams::TESTS,
+            tensor_transfers::TESTS,
+            tensors::TESTS,
             transfers::TESTS,
         ];
         let on_this_device = |&(path, test): &Test| {

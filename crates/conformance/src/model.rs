@@ -14,8 +14,14 @@ impl Model {
     /// Raw bit patterns, small numbers and neighbours of powers of two.
     pub fn random(random: &mut fastrand::Rng, dtype: DType, shape: &[usize]) -> Self {
         let element = || match random.u8(..4) {
-            0 => cast_bits(f64::to_bits(f64::from(random.i32(-1200..1200)) / 4.0), DType::F64, dtype),
-            1 => cast_bits((1u64 << random.u32(..64)).wrapping_add_signed(random.i64(-2..3)), DType::I64, dtype),
+            0 => {
+                cast_bits(f64::to_bits(f64::from(random.i32(-1200..1200)) / 4.0), DType::F64, dtype)
+            }
+            1 => cast_bits(
+                (1u64 << random.u32(..64)).wrapping_add_signed(random.i64(-2..3)),
+                DType::I64,
+                dtype,
+            ),
             _ if dtype == DType::Bool => random.u64(..2),
             _ => random.u64(..) >> (64 - 8 * dtype.size()),
         };
@@ -27,7 +33,10 @@ impl Model {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        self.bits.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(self.dtype.size())).collect()
+        self.bits
+            .iter()
+            .flat_map(|bits| bits.to_le_bytes().into_iter().take(self.dtype.size()))
+            .collect()
     }
 
     pub fn layout(&self) -> HostLayout {
@@ -41,11 +50,18 @@ impl Model {
     /// Asserts that row-major `bytes` hold these values. Any NaN stands for any other.
     #[track_caller]
     pub fn assert_bytes(&self, bytes: &[u8], context: &str) {
-        let is_nan = |bits| self.dtype.kind() == Kind::Float && f64::from_bits(cast_bits(bits, self.dtype, DType::F64)).is_nan();
+        let is_nan = |bits| {
+            self.dtype.kind() == Kind::Float
+                && f64::from_bits(cast_bits(bits, self.dtype, DType::F64)).is_nan()
+        };
         assert_eq!(bytes.len(), self.bits.len() * self.dtype.size());
-        for (at, (actual, &expected)) in bytes.chunks(self.dtype.size()).zip(&self.bits).enumerate() {
+        for (at, (actual, &expected)) in bytes.chunks(self.dtype.size()).zip(&self.bits).enumerate()
+        {
             let actual = actual.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-            assert!(actual == expected || is_nan(actual) && is_nan(expected), "{context}: element {at} is {actual:#x}, not {expected:#x}");
+            assert!(
+                actual == expected || is_nan(actual) && is_nan(expected),
+                "{context}: element {at} is {actual:#x}, not {expected:#x}"
+            );
         }
     }
 
@@ -59,7 +75,11 @@ impl Model {
 }
 
 /// A view of an array and the same view of a tensor, chosen at random. None repeats an element.
-pub(crate) fn random_view<T>(random: &mut fastrand::Rng, array: &mut ndarray::ArrayViewMutD<'_, T>, tensor: &Tensor) -> Tensor {
+pub(crate) fn random_view<T>(
+    random: &mut fastrand::Rng,
+    array: &mut ndarray::ArrayViewMutD<'_, T>,
+    tensor: &Tensor,
+) -> Tensor {
     use ndarray::{Axis, Slice};
     let rank = array.ndim();
     let Some(axis) = (rank > 0).then(|| random.usize(..rank)) else { return tensor.clone() };
@@ -90,7 +110,11 @@ pub(crate) fn random_shape(random: &mut fastrand::Rng, mut most: usize) -> Vec<u
     let mut shape: Vec<_> = (0..rank)
         .map(|axis| {
             let even_share = (most as f64).powf(1.0 / (rank - axis) as f64) as usize;
-            let extent = if random.u8(..4) == 0 { random.usize(1..=4) } else { random.usize(1..=2 * even_share.max(1)) };
+            let extent = if random.u8(..4) == 0 {
+                random.usize(1..=4)
+            } else {
+                random.usize(1..=2 * even_share.max(1))
+            };
             most /= extent;
             extent
         })

@@ -13,7 +13,10 @@ fn has_room(subject: &Subject) -> bool {
     let device = subject.open();
     let fits = device.info().total_memory > HUGE;
     if !fits {
-        assert_fails!(Tensor::zeros(&device.default_stream(), [HUGE], DType::U8), ErrorKind::OutOfMemory { .. });
+        assert_fails!(
+            Tensor::zeros(&device.default_stream(), [HUGE], DType::U8),
+            ErrorKind::OutOfMemory { .. }
+        );
     }
     fits
 }

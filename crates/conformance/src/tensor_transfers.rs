@@ -34,10 +34,8 @@ fn random_host_views_go_both_ways(subject: &Subject) {
         let (mut expected, mut actual) = (original.clone(), original.clone());
         let whole = stream.upload(&original).wait().unwrap();
         let mut view = expected.view_mut();
-        let part = (0..3).fold(whole.clone(), |part, _| random_view(&mut random.clone(), &mut view, &part));
         let mut same_view = actual.view_mut();
-        (0..3).fold(whole, |part, _| random_view(&mut random.clone(), &mut same_view, &part));
-        let part = (0..3).fold(part, |part, _| {
+        let part = (0..4).fold(whole, |part, _| {
             random_view(&mut random.clone(), &mut same_view, &part);
             random_view(random, &mut view, &part)
         });
@@ -58,8 +56,15 @@ fn casts_on_the_way_match_the_reference(subject: &Subject) {
         let (from, to) = (random_dtype(random), random_dtype(random));
         let model = Model::random(random, from, &[[3, 301][seed as usize % 2], 101]);
         let (cast, context) = (model.cast(to), format!("{from} to {to}"));
-        cast.assert_matches(&stream.upload_bytes(&model.bytes(), &model.layout(), to).wait().unwrap(), &context);
-        let bytes = model.upload(&stream).read_owned(vec![0u8; cast.bits.len() * to.size()], &cast.layout()).wait().unwrap();
+        cast.assert_matches(
+            &stream.upload_bytes(&model.bytes(), &model.layout(), to).wait().unwrap(),
+            &context,
+        );
+        let bytes = model
+            .upload(&stream)
+            .read_owned(vec![0u8; cast.bits.len() * to.size()], &cast.layout())
+            .wait()
+            .unwrap();
         cast.assert_bytes(&bytes, &context);
     }
 }
@@ -82,14 +87,24 @@ fn unaligned_bytes_and_pinned_memory_work(subject: &Subject) {
     let backwards = HostLayout::strided(DType::F32, [2], [-5], 6);
     let tensor = stream.upload_bytes(&bytes, &backwards, DType::BF16).wait().unwrap();
     assert_eq!(tensor.to_vec::<bf16>().wait().unwrap(), [-2.0, 1.5].map(bf16::from_f32));
-    let pinned = tensor.read_owned(HostBuffer::from_slice(&device, &[9u8; 10]).unwrap(), &backwards).wait().unwrap();
+    let pinned = tensor
+        .read_owned(HostBuffer::from_slice(&device, &[9u8; 10]).unwrap(), &backwards)
+        .wait()
+        .unwrap();
     assert_eq!(*pinned, bytes);
 
     let array = Array2::from_shape_fn((300, 200), |(row, column)| (row * 200 + column) as i32);
     let tensor = stream.upload(&array).wait().unwrap();
-    for (view, expected) in [(tensor.slice(0, 5..), array.slice(s![5.., ..])), (tensor.slice(1, 3..90), array.slice(s![.., 3..90])), (tensor.transpose(0, 1), array.t())] {
+    for (view, expected) in [
+        (tensor.slice(0, 5..), array.slice(s![5.., ..])),
+        (tensor.slice(1, 3..90), array.slice(s![.., 3..90])),
+        (tensor.transpose(0, 1), array.t()),
+    ] {
         let (view, layout) = (view.unwrap(), HostLayout::dense(DType::I32, expected.shape()));
-        let pinned = view.read_owned(HostBuffer::<i32>::zeros(&device, view.len()).unwrap(), &layout).wait().unwrap();
+        let pinned = view
+            .read_owned(HostBuffer::<i32>::zeros(&device, view.len()).unwrap(), &layout)
+            .wait()
+            .unwrap();
         assert!(pinned.iter().eq(expected));
         view.fill(-1).unwrap();
         view.write_owned(pinned, &layout).detach();
@@ -100,14 +115,26 @@ fn unaligned_bytes_and_pinned_memory_work(subject: &Subject) {
 fn bad_host_layouts_are_refused(subject: &Subject) {
     let stream = subject.open().stream().unwrap();
     let tensor = Tensor::zeros(&stream, [2, 2], DType::U16).unwrap();
-    let strided = |strides: [isize; 2], offset| HostLayout::strided(DType::U16, [2, 2], strides, offset);
-    for layout in [strided([4, 2], 1), strided([-4, 2], 3), strided([isize::MAX, isize::MAX], 0), HostLayout::dense(DType::U8, [2, 2])] {
+    let strided =
+        |strides: [isize; 2], offset| HostLayout::strided(DType::U16, [2, 2], strides, offset);
+    for layout in [
+        strided([4, 2], 1),
+        strided([-4, 2], 3),
+        strided([isize::MAX, isize::MAX], 0),
+        HostLayout::dense(DType::U8, [2, 2]),
+    ] {
         assert_fails!(tensor.write_bytes(&[0; 8], &layout).wait(), ErrorKind::InvalidArgument(_));
     }
-    assert_fails!(tensor.read_bytes(&mut [0; 8], &strided([4, 1], 0)).wait(), ErrorKind::OverlappingWrite { .. });
+    assert_fails!(
+        tensor.read_bytes(&mut [0; 8], &strided([4, 1], 0)).wait(),
+        ErrorKind::OverlappingWrite { .. }
+    );
     assert_fails!(tensor.write(&[0u16; 4]).wait(), ErrorKind::ShapeMismatch { .. });
     assert_fails!(tensor.write(&Array2::<f32>::zeros((2, 2))).wait(), ErrorKind::WrongDType { .. });
-    assert_eq!(tensor.read_owned(vec![7u8; 3], &strided([4, 2], 0)).wait().unwrap_err().memory, [7; 3]);
+    assert_eq!(
+        tensor.read_owned(vec![7u8; 3], &strided([4, 2], 0)).wait().unwrap_err().memory,
+        [7; 3]
+    );
 }
 
 fn a_queued_download_keeps_its_place(subject: &Subject) {
@@ -121,6 +148,14 @@ fn a_queued_download_keeps_its_place(subject: &Subject) {
         tensor.fill(3).unwrap();
         poll_until_stuck(&mut reading);
         drop((tensor, gate));
-        assert!(reading.wait().unwrap() == Array2::from_shape_fn((side, side), |(_, column)| if column == 0 { 2 } else { 1 }).into_dyn());
+        assert!(
+            reading.wait().unwrap()
+                == Array2::from_shape_fn((side, side), |(_, column)| if column == 0 {
+                    2
+                } else {
+                    1
+                })
+                .into_dyn()
+        );
     }
 }

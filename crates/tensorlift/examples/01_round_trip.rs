@@ -1,16 +1,17 @@
-//! Puts a `Vec` on the best device present and gets it back, blocking and then awaited.
+//! Puts a transposed array on the best device present as bf16, and gets it back.
 
-use tensorlift::{Device, Result};
+use ndarray::Array2;
+use tensorlift::{DType, Device, Result};
 
 fn main() -> Result<()> {
-    let device = Device::open("auto")?;
-    let stream = device.stream()?;
-    let samples: Vec<f32> = (0..1 << 24).map(|i| i as f32).collect();
+    let stream = Device::open("auto")?.stream()?;
+    let array =
+        Array2::from_shape_fn((3000, 2000), |(row, column)| ((row + 2 * column) % 256) as f32);
 
-    let buffer = stream.upload_slice(&samples).wait()?;
-    let back = pollster::block_on(async { stream.download(&buffer).await })?;
+    let tensor = stream.upload_as(array.t(), DType::BF16).wait()?;
+    println!("{tensor}");
 
-    assert!(back == samples);
-    println!("{buffer:?} made the round trip through {}", device.info().name);
+    let back = pollster::block_on(async { tensor.transpose(0, 1)?.download_as::<f32>().await })?;
+    assert!(back == array.into_dyn());
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The benchmark's cases. Each walks through memory much larger than the caches, times to
 //! completion, and then checks the bytes.
 
-use std::{hint::black_box, ops::Range, time::Duration};
+use std::{hint::black_box, ops::Range, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use pollster::block_on;
@@ -30,14 +30,15 @@ fn label(bytes: usize) -> String {
 pub(super) struct Bench {
     only: String,
     sizes: Vec<usize>,
-    stream: Stream,
-    source: Vec<u8>,
+    pub stream: Stream,
+    pub thorough: bool,
+    pub source: Arc<Vec<u8>>,
     sink: Vec<u8>,
-    /// As long as `source`. Between cases it holds the same bytes, as does the peer's block.
-    buffer: Buffer<u8>,
+    /// As long as `source`. Between cases it holds the same bytes.
+    pub buffer: Buffer<u8>,
     make_peer: MakePeer,
-    peer: Box<dyn Peer>,
-    limit: Box<dyn Limit>,
+    pub peer: Box<dyn Peer>,
+    pub limit: Box<dyn Limit>,
     cursor: usize,
     rows: Vec<Row>,
 }
@@ -73,9 +74,10 @@ impl Bench {
         let (buffer, sink) = (stream.upload_slice(&source).wait()?, source.clone());
         Ok(Self {
             only: plan.only.clone(),
+            thorough: plan.thorough,
             sizes,
             stream,
-            source,
+            source: Arc::new(source),
             sink,
             buffer,
             make_peer,
@@ -104,21 +106,22 @@ impl Bench {
         self.small_during_large(small, large)?;
         self.allocate(MIB)?;
         [small, large].into_iter().try_for_each(|bytes| self.awaited(bytes))?;
+        self.run_tensor_cases()?;
         let device = self.stream.device();
         Ok(Report { title: format!("{device}: {}", device.info().name), rows: self.rows })
     }
 
-    fn wants(&self, case: &str) -> bool {
+    pub fn wants(&self, case: &str) -> bool {
         case.contains(&self.only) && self.rows.iter().all(|row| row.case != case)
     }
 
-    fn next_range(&mut self, bytes: usize) -> Range<usize> {
+    pub fn next_range(&mut self, bytes: usize) -> Range<usize> {
         let start = if self.cursor + bytes <= self.source.len() { self.cursor } else { 0 };
         self.cursor = start + bytes;
         start..self.cursor
     }
 
-    fn record(
+    pub fn record(
         &mut self,
         case: String,
         bytes: usize,
@@ -178,7 +181,7 @@ impl Bench {
         Ok(())
     }
 
-    fn write(&mut self, who: Who, range: Range<usize>) -> Result<Made> {
+    pub fn write(&mut self, who: Who, range: Range<usize>) -> Result<Made> {
         let from = &self.source[range.clone()];
         match who {
             Who::Tensorlift => self.stream.write(&self.buffer.slice(range)?, from).wait()?,
@@ -382,12 +385,7 @@ impl Bench {
             }
             Ok(None)
         })?;
-        self.record(
-            case,
-            0,
-            self.peer.name(),
-            timings.map(|timing| Timing { seconds: timing.seconds / TIMES as f64, ..timing }),
-        );
+        self.record(case, 0, self.peer.name(), timings.map(|timing| timing.each_of(TIMES)));
         Ok(())
     }
 }

@@ -44,6 +44,11 @@ pub(super) struct AllCores {
 }
 
 impl Limit for AllCores {
+    fn launch(&mut self, times: usize) -> Result<()> {
+        (0..times).for_each(|_| black_box(&mut self.to[..64]).copy_from_slice(&self.from[..64]));
+        Ok(())
+    }
+
     fn cross(&mut self, at: usize, up: usize, down: usize) -> Result<()> {
         for bytes in [up, down] {
             let (from, to) = (&self.from[at..][..bytes], &mut self.to[at..][..bytes]);

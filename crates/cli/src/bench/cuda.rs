@@ -3,7 +3,10 @@
 use std::{any::Any, sync::Arc};
 
 use anyhow::Result;
-use cudarc::driver::{CudaContext, CudaStream, result, sys::CUdeviceptr};
+use cudarc::driver::{
+    CudaContext, CudaStream, result,
+    sys::{CUdeviceptr, CUfunction},
+};
 
 use super::{Limit, Peer};
 
@@ -138,15 +141,44 @@ impl Drop for PinnedLane {
 pub(super) struct PinnedLink {
     up: PinnedLane,
     down: PinnedLane,
+    /// A kernel that does nothing. Its module stays loaded.
+    empty: CUfunction,
 }
 
 impl PinnedLink {
     pub fn new(index: usize, contents: &[u8]) -> Result<Self> {
-        Ok(Self { up: PinnedLane::new(index, contents)?, down: PinnedLane::new(index, contents)? })
+        let (up, down) = (PinnedLane::new(index, contents)?, PinnedLane::new(index, contents)?);
+        let ptx =
+            c".version 7.0\n.target sm_50\n.address_size 64\n.visible .entry empty() { ret; }";
+        // SAFETY: the context is current, and the text is a C string.
+        let empty = unsafe {
+            result::module::get_function(
+                result::module::load_data(ptx.as_ptr().cast())?,
+                c"empty".into(),
+            )
+        }?;
+        Ok(Self { up, down, empty })
     }
 }
 
 impl Limit for PinnedLink {
+    fn launch(&mut self, times: usize) -> Result<()> {
+        for _ in 0..times {
+            // SAFETY: the kernel takes no arguments and touches no memory.
+            unsafe {
+                result::launch_kernel(
+                    self.empty,
+                    (1, 1, 1),
+                    (32, 1, 1),
+                    0,
+                    self.up.device.stream(),
+                    &mut [],
+                )
+            }?;
+        }
+        self.up.device.finish()
+    }
+
     fn cross(&mut self, at: usize, up: usize, down: usize) -> Result<()> {
         use cudarc::driver::sys::{cuMemcpyDtoHAsync_v2, cuMemcpyHtoDAsync_v2};
         let (to, from) = (self.up.device.address(at, up), self.down.device.address(at, down));

@@ -5,6 +5,7 @@ mod cpu;
 mod cuda;
 mod peer;
 mod report;
+mod tensor_cases;
 mod timing;
 
 use anyhow::{Result, ensure};
@@ -25,6 +26,8 @@ pub struct Plan {
     pub only: String,
     /// The largest transfer, in bytes.
     pub largest: usize,
+    /// Whether to run every shape and dtype, which takes a minute or so.
+    pub thorough: bool,
     /// What to compare with, instead of the plain driver calls.
     pub peer: Option<MakePeer>,
 }

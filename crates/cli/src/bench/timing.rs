@@ -12,7 +12,7 @@ use cpu_time::ProcessTime;
 
 /// The contenders take turns this often, so that a slow spell of the machine hits all of them.
 const ROUNDS: usize = 3;
-const ROUND_TIME: Duration = Duration::from_millis(25);
+const ROUND_TIME: Duration = Duration::from_millis(20);
 /// Long enough for every worker to fall asleep.
 const IDLE_TIME: Duration = Duration::from_millis(2);
 
@@ -38,6 +38,13 @@ pub(super) struct Timing {
     pub seconds: f64,
     /// The mean, over all threads, of a run and of dropping what it made.
     pub cpu_seconds: f64,
+}
+
+impl Timing {
+    /// The share of each of `times` operations in a run.
+    pub fn each_of(self, times: usize) -> Self {
+        Self { seconds: self.seconds / times as f64, cpu_seconds: self.cpu_seconds / times as f64 }
+    }
 }
 
 /// The middle sample.

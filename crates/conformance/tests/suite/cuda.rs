@@ -2,9 +2,9 @@
 
 use std::{process::Command, ptr};
 
-use cudarc::driver::sys::{self, CUcontext, CUstream};
+use cudarc::driver::sys::{self, CUcontext};
 use libtest_mimic::Trial;
-use tensorlift::{Device, ErrorKind, Stream};
+use tensorlift::{Device, ErrorKind, Tensor, kernel::LaunchSize};
 use tensorlift_conformance::{assert_fails, support::*, trial};
 
 /// Names the device on which a child process is to fault.
@@ -22,6 +22,11 @@ pub fn trials(name: &str) -> Vec<Trial> {
             "driver_calls_on_a_raw_stream_are_ordered",
             driver_calls_on_a_raw_stream_are_ordered,
         ),
+        on_device(
+            "ptx_and_cuda_c_run_and_report_their_errors",
+            ptx_and_cuda_c_run_and_report_their_errors,
+        ),
+        on_device("a_transpose_past_4_gib_is_exact", a_transpose_past_4_gib_is_exact),
         on_device("transfers_past_4_gib_are_exact", transfers_past_4_gib_are_exact),
         on_device("a_kernel_fault_ends_waiting_futures", |device| {
             let child = Command::new(std::env::current_exe().unwrap())
@@ -103,35 +108,54 @@ fn transfers_past_4_gib_are_exact(device: &Device) {
     device.pool().trim();
 }
 
-fn launch_trap(stream: &Stream) -> impl FnOnce() {
-    let ptx = c".version 7.0\n.target sm_50\n.address_size 64\n.visible .entry fault() { trap; }";
-    let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
-    // SAFETY: the scope makes the context current, and each pointer is valid for its result.
-    let load = |_: &tensorlift::RawScope<'_>| unsafe {
-        sys::cuModuleLoadData(&mut module, ptx.as_ptr().cast()).result().unwrap();
-        sys::cuModuleGetFunction(&mut function, module, c"fault".as_ptr()).result().unwrap();
-    };
-    stream.with_raw(&[], load).unwrap();
-    move || {
-        let none = ptr::null_mut();
-        // SAFETY: the kernel takes no arguments and touches no memory.
-        let launch = |raw: CUstream| unsafe {
-            sys::cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, raw, none, none)
-        };
-        stream
-            .with_raw(&[], |raw| launch(raw.stream().unwrap().as_ptr().cast()))
-            .unwrap()
-            .result()
+fn a_transpose_past_4_gib_is_exact(device: &Device) {
+    let (stream, side) = (device.stream().unwrap(), 65_601);
+    let line = stream.upload(&random_bytes(1, side)).wait().unwrap();
+    let square =
+        Tensor::map([&line.unsqueeze(1).unwrap(), &line], |[row, column]| row * 3 + column)
             .unwrap();
+    let last = square.transpose(0, 1).unwrap().contiguous().unwrap().slice(0, side - 1..).unwrap();
+    let expected = random_bytes(1, side);
+    let expected = expected.iter().map(|row| row.wrapping_mul(3).wrapping_add(expected[side - 1]));
+    assert!(last.to_vec::<u8>().wait().unwrap().into_iter().eq(expected));
+}
+
+const TRAP: &str =
+    ".version 7.0\n.target sm_50\n.address_size 64\n.visible .entry fault() { trap; }";
+
+fn ptx_and_cuda_c_run_and_report_their_errors(device: &Device) {
+    let stream = device.stream().unwrap();
+    let source =
+        r#"extern "C" __global__ void add(double *x, short step) { x[threadIdx.x] += step; }"#;
+    let (add, x) = (
+        device.compile_cuda(source, "add").unwrap(),
+        stream.upload_slice(&[0.5f64, 1.5]).wait().unwrap(),
+    );
+    // SAFETY: the kernel takes these arguments, and has a thread for each element.
+    unsafe {
+        stream.launch(
+            &add,
+            LaunchSize { grid: [1; 3], block: [2, 1, 1] },
+            0,
+            &[x.writes().into(), (-2i16).into()],
+        )
     }
+    .unwrap();
+    assert_eq!(contents(&stream, &x), [-1.5, -0.5]);
+
+    assert_fails!(device.compile_cuda(&source.replace("+= step", "+= stpe"), "add"), ErrorKind::Compile { log } if log.contains("stpe"));
+    assert_fails!(device.load_ptx(&TRAP.replace("trap", "tarp"), "fault"), ErrorKind::Compile { log } if log.contains("tarp"));
+    assert_fails!(device.load_ptx(TRAP, "absent"), ErrorKind::Compile { log } if log.contains("absent"));
 }
 
 fn a_kernel_fault_ends_waiting_futures(device: &Device) {
     let stream = device.stream().unwrap();
     let data = random_bytes(2, 3 * MIB);
-    let (buffer, trap) = (stream.upload_slice(&data).wait().unwrap(), launch_trap(&stream));
+    let (buffer, trap) =
+        (stream.upload_slice(&data).wait().unwrap(), device.load_ptx(TRAP, "fault").unwrap());
     let gate = stream.hold().unwrap();
-    trap();
+    // SAFETY: the kernel takes no arguments and touches no memory.
+    unsafe { stream.launch(&trap, LaunchSize { grid: [1; 3], block: [1; 3] }, 0, &[]) }.unwrap();
     let (mut borrowed, mut owned) = (stream.write(&buffer, &data), stream.download(&buffer));
     poll_until_stuck(&mut borrowed);
     let woken = std::sync::Arc::<WakeCount>::default();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use libtest_mimic::Trial;
-use tensorlift::{Device, ErrorKind, HostBuffer, Result};
+use tensorlift::{DType, Device, ErrorKind, HostBuffer, Result, Tensor};
 use tensorlift_conformance::{assert_fails, support::*, trial};
 use tensorlift_hal::{
     MemoryKind,
@@ -24,6 +24,14 @@ pub fn trials() -> Vec<Trial> {
         ),
         trial("sim::a_batch_crosses_in_few_copies", a_batch_crosses_in_few_copies),
         trial("sim::only_a_ranges_bytes_cross", only_a_ranges_bytes_cross),
+        trial(
+            "sim::only_a_views_bytes_cross_in_the_narrower_dtype",
+            only_a_views_bytes_cross_in_the_narrower_dtype,
+        ),
+        trial(
+            "sim::new_scalars_and_shapes_compile_nothing",
+            new_scalars_and_shapes_compile_nothing,
+        ),
         trial("sim::peers_copy_without_the_host", peers_copy_without_the_host),
     ]
 }
@@ -76,6 +84,8 @@ fn scenario(sim: &Sim) -> Result<()> {
     assert_same(&other.download(&buffer).wait()?, &vec![7; data.len()]);
     assert_eq!(other.download(&stream.zeros::<u8>(3)?).wait()?, [0; 3]);
     stream.write_owned(&copy, HostBuffer::zeros(&device, data.len())?).wait()?;
+    let doubled = Tensor::map([&stream.upload(&[1, 2]).wait()?], |[x]| x * 2)?;
+    assert_eq!(doubled.flip(0)?.to_vec::<i32>().wait()?, [4, 2]);
     stream.record()?.elapsed_since(&start).wait()?;
     device.synchronize().wait()
 }
@@ -145,4 +155,31 @@ fn peers_copy_without_the_host() {
         assert_eq!(sims.each_ref().map(Sim::link_bytes), [crossed; 2]);
         assert_same(&contents(&to, &copy), &vec![0; MIB]);
     }
+}
+
+fn only_a_views_bytes_cross_in_the_narrower_dtype() {
+    let sim = Sim::default();
+    let stream = open(&sim).stream().unwrap();
+    let array = ndarray::Array2::<f32>::ones((300, 400));
+    let halves = stream.upload_as(array.slice(ndarray::s![.., ..;2]), DType::F16).wait().unwrap();
+    assert_eq!(sim.link_bytes(), 300 * 200 * 2);
+    let doubles = stream.upload_as(&array, DType::F64).wait().unwrap();
+    assert_eq!(sim.link_bytes(), 300 * (200 * 2 + 400 * 4));
+
+    let before = sim.link_bytes();
+    halves.slice(1, ..100).unwrap().to_vec_as::<f64>().wait().unwrap();
+    doubles.slice(1, ..100).unwrap().to_vec_as::<u8>().wait().unwrap();
+    doubles.slice(0, 1..2).unwrap().to_vec::<f64>().wait().unwrap();
+    assert_eq!(sim.link_bytes() - before, 300 * 100 * (2 + 1) + 400 * 8);
+}
+
+fn new_scalars_and_shapes_compile_nothing() {
+    let sim = Sim::default();
+    let stream = open(&sim).stream().unwrap();
+    for gain in 1..10 {
+        let x = Tensor::ones(&stream, [gain, 4096], DType::F32).unwrap();
+        let y = Tensor::map([&x], |[x]| x * gain as f32).unwrap();
+        assert_eq!(y.to_vec::<f32>().wait().unwrap(), vec![gain as f32; gain * 4096]);
+    }
+    assert_eq!(sim.compilations(), 1);
 }

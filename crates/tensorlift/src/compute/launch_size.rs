@@ -26,8 +26,8 @@ pub(super) fn block_for(info: &DeviceInfo, problem: [usize; 3], threads: u32) ->
     }
     grow(&mut block, 0, problem[0].min(warp as usize));
     for side in (1..=threads.max(1).ilog2()).map(|power| 1 << power) {
-        for axis in 0..3 {
-            grow(&mut block, axis, problem[axis].min(side));
+        for (axis, &extent) in problem.iter().enumerate() {
+            grow(&mut block, axis, extent.min(side));
         }
     }
     block

@@ -12,7 +12,7 @@ use tensorlift_core::{
     layout::{Layout, element_count},
 };
 
-use crate::{Any, BufferUse, Device, Stream, Tensor, memory::Region, tensor::View};
+use crate::{Any, Buffer, BufferUse, Device, Stream, Tensor, memory::Region, tensor::View};
 
 /// `height` rows of `width` pixels of `channels` elements, on a device. Rows start
 /// [`pitch`](Self::pitch) bytes apart.
@@ -47,6 +47,20 @@ impl<T: Element + Pod> Image<T> {
         let pitch = row.next_multiple_of(stream.device().rules().pitch_alignment);
         Self::over(stream, [height, width, channels], pitch, |bytes| {
             stream.allocate_region(bytes, origin)
+        })
+    }
+
+    /// A buffer's elements as an image whose rows start `pitch` bytes apart. Nothing is copied.
+    pub fn from_buffer(
+        stream: &Stream,
+        buffer: &Buffer<T>,
+        [width, height, channels]: [usize; 3],
+        pitch: usize,
+    ) -> Result<Self> {
+        let origin = stream.origin("make an image");
+        stream.check_owns(&buffer.region, origin)?;
+        Self::over(stream, [height, width, channels], pitch, |bytes| {
+            Ok(buffer.slice(..bytes / size_of::<T>())?.region)
         })
     }
 

@@ -195,7 +195,7 @@ fn prepare(
         let bases: Vec<_> =
             frames.iter().map(|frame| frame.planes().map(View::host_address)).collect();
         let (options, sources, first) =
-            (options.clone(), sources.to_vec(), output.host_address() + output.first_byte());
+            (*options, sources.to_vec(), output.host_address() + output.first_byte());
         Task::Host(Arc::new(move || {
             let sources: Vec<_> = sources
                 .iter()

@@ -32,9 +32,8 @@ impl<K: TensorKind> Tensor<K> {
         write: impl FnOnce(&mut [T]) -> R,
     ) -> Result<R> {
         // SAFETY: these are the tensor's initialised elements, and nothing else uses them meanwhile.
-        self.lend(self.writes(), |first| {
-            write(unsafe { std::slice::from_raw_parts_mut(first, self.len()) })
-        })
+        let lent = |first| unsafe { std::slice::from_raw_parts_mut(first, self.len()) };
+        self.lend(self.writes(), |first| write(lent(first)))
     }
 
     fn lend<T: Element, R>(
