@@ -102,7 +102,7 @@ fn fills_with_any_pod(subject: &Subject) {
 fn empty_buffers_work(subject: &Subject) {
     let device = subject.open();
     let stream = device.stream().unwrap();
-    let empty = stream.upload::<f32>(&[]).wait().unwrap();
+    let empty = stream.upload_slice::<f32>(&[]).wait().unwrap();
     stream.fill(&empty, 1.0).unwrap();
     stream.read(&stream.duplicate(&empty).unwrap(), &mut []).wait().unwrap();
     assert!(empty.is_empty() && contents(&stream, &empty).is_empty());

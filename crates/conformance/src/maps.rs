@@ -10,14 +10,17 @@ crate::tests![
     functions_are_within_a_few_ulp,
     integers_wrap_and_never_trap,
     compares_and_selects,
-    dtypes_promote
+    dtypes_promote,
+    works_up_to_its_limits
 ];
 
 fn broadcasts_and_matches_rust_bit_for_bit(subject: &Subject) {
     let stream = subject.open().stream().unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     for (planes, rows, columns) in [(3, 40, 64), (5, 33, 7), (1, 1, 1)] {
-        let mut make = |shape| Array3::from_shape_simple_fn(shape, || random.f32() * 8.0 - 4.0);
+        let mut make = |shape: (usize, usize, usize)| {
+            Array3::from_shape_simple_fn(shape, || random.f32() * 8.0 - 4.0f32)
+        };
         let (x, bias, gain) =
             (make((columns, rows, planes)), make((1, 1, columns)), make((planes, 1, 1)));
         let [on_x, on_bias, on_gain] =
@@ -27,13 +30,12 @@ fn broadcasts_and_matches_rust_bit_for_bit(subject: &Subject) {
             on_x.permute([2, 1, 0]).unwrap().contiguous().unwrap(),
         ] {
             let y = Tensor::map([&on_x, &on_bias, &on_gain], |[x, bias, gain]| {
-                (1.5 - x * gain + bias).abs().sqrt() / -gain
+                (1.5f32 - x * gain + bias).abs().sqrt() / -gain
             })
             .unwrap();
-            let expected = Zip::from(x.t())
-                .and_broadcast(&bias)
-                .and_broadcast(&gain)
-                .map_collect(|x, bias, gain| (1.5 - x * gain + bias).abs().sqrt() / -gain);
+            let expected = Zip::from(x.t()).and_broadcast(&bias).and_broadcast(&gain).map_collect(
+                |x: &f32, bias: &f32, gain: &f32| (1.5 - x * gain + bias).abs().sqrt() / -gain,
+            );
             assert_eq!(y.download::<f32>().wait().unwrap(), expected.into_dyn());
         }
     }
@@ -149,4 +151,19 @@ fn dtypes_promote(subject: &Subject) {
     let half = Tensor::full(&stream, [1], f16::from_f32(2048.0)).unwrap();
     half.map_from([&half], |[x]| x + 1.0 + 1.0).unwrap();
     assert_eq!(half.to_vec_as::<f32>().wait().unwrap(), [2050.0]);
+}
+
+fn works_up_to_its_limits(subject: &Subject) {
+    let stream = subject.open().stream().unwrap();
+    let shape = [2; tensorlift::MAX_RANK];
+    let x = Tensor::ones(&stream, shape, DType::I32).unwrap();
+    let views: [_; 16] = std::array::from_fn(|axis| x.flip(axis).unwrap());
+    let sum = |numbers: i32| {
+        Tensor::map(views.each_ref(), |xs| {
+            (0..numbers)
+                .fold(xs.into_iter().reduce(|a, b| a + b).unwrap(), |sum, number| sum + number)
+        })
+    };
+    assert_eq!(sum(128).unwrap().to_vec::<i32>().wait().unwrap(), [16 + 127 * 64; 1 << 16]);
+    assert_fails!(sum(129), ErrorKind::Unsupported(_));
 }

@@ -13,6 +13,7 @@ crate::tests![
     bad_views_are_typed_errors,
     empty_and_scalar_shapes_work,
     random_chains_match_ndarray,
+    large_permutations_match_ndarray,
     random_writes_into_views_match_ndarray,
     overlapping_copies_act_as_if_through_a_temporary,
     bitcasts_keep_the_bytes,
@@ -183,6 +184,37 @@ fn random_chains_match_ndarray(subject: &Subject) {
             }
         }
         model.assert_matches(&tensor, &format!("seed {seed}, {tensor:?}"));
+    }
+}
+
+/// Large enough to be tiled.
+fn large_permutations_match_ndarray(subject: &Subject) {
+    let stream = subject.open().stream().unwrap();
+    let shapes: [&[usize]; 6] = [
+        &[640, 512],
+        &[613, 541],
+        &[301, 299, 3],
+        &[4, 64, 32, 48],
+        &[23, 19, 29, 27],
+        &[7, 11, 5, 13, 9, 8],
+    ];
+    for seed in 0..24 {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let (shape, dtype) = (
+            shapes[seed as usize / 4],
+            [DType::U8, DType::F16, DType::F32, DType::I64][seed as usize % 4],
+        );
+        let mut axes = Vec::from_iter(0..shape.len());
+        while axes.is_sorted() {
+            random.shuffle(&mut axes);
+        }
+        let (model, to) = (
+            Model::random(random, dtype, shape),
+            if random.u8(..4) == 0 { random_dtype(random) } else { dtype },
+        );
+        let permuted = model.upload(&stream).permute(&axes).unwrap();
+        let expected = Model { dtype, bits: model.bits.permuted_axes(axes) }.cast(to);
+        expected.assert_matches(&permuted.cast(to).unwrap(), &format!("{permuted:?} to {to}"));
     }
 }
 

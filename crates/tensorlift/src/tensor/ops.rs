@@ -6,6 +6,10 @@ use tensorlift_core::{DType, ErrorKind, Result, program::Program};
 use super::{Scalar, Tensor, TensorKind, View};
 use crate::{Stream, compute::elementwise, order::Outcome};
 
+/// With these, a kernel of any rank has room for its arguments.
+const MAX_INPUTS: usize = 16;
+const MAX_SCALARS: usize = 128;
+
 /// # Operations
 ///
 /// These are queued on the stream of the tensor that they are called on, and return at once. The
@@ -138,6 +142,14 @@ impl<K: TensorKind> Tensor<K> {
     ) -> Result<()> {
         let origin = outcome.origin();
         self.view.layout.check_writable(1).map_err(|kind| origin.error(kind))?;
+        if inputs.len() > MAX_INPUTS || scalars.len() > MAX_SCALARS {
+            let reason = format!(
+                "{} tensors and {} numbers are past the limits of {MAX_INPUTS} and {MAX_SCALARS}",
+                inputs.len(),
+                scalars.len()
+            );
+            return Err(origin.error(ErrorKind::Unsupported(reason)));
+        }
         let mut adapted = SmallVec::<[Option<View>; 2]>::new();
         for &input in inputs {
             if input.device() != self.device() {
