@@ -142,9 +142,13 @@ fn a_queued_download_keeps_its_place(subject: &Subject) {
     let (stream, other) = (device.stream().unwrap(), device.stream().unwrap());
     for side in [4, 500] {
         let tensor = Tensor::full(&stream, [side, side], 1).unwrap();
+        let download =
+            |tensor: &Tensor| tensor.on(&other).unwrap().transpose(0, 1).unwrap().download::<i32>();
+        // Its kernel cannot be compiled while a gate is closed.
+        download(&tensor).wait().unwrap();
         let gate = stream.hold().unwrap();
         tensor.slice(0, ..1).unwrap().fill(2).unwrap();
-        let mut reading = tensor.on(&other).unwrap().transpose(0, 1).unwrap().download::<i32>();
+        let mut reading = download(&tensor);
         tensor.fill(3).unwrap();
         poll_until_stuck(&mut reading);
         drop((tensor, gate));

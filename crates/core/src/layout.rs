@@ -14,7 +14,7 @@ type Result<T> = std::result::Result<T, ErrorKind>;
 
 /// Where each element of a view lies. Every position is within `0..=isize::MAX`, and so is the
 /// product of the extents that are not zero.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     shape: Dims<usize>,
     operand: Operand,

@@ -111,8 +111,8 @@ impl Stream {
 
     /// Keeps later work on this stream from starting until the gate is dropped.
     ///
-    /// It is meant for tests of ordering and cancellation. On CUDA, no memory can go back to the
-    /// driver while a gate is closed.
+    /// It is meant for tests of ordering and cancellation. On CUDA, whatever compiles a kernel or
+    /// gives memory back to the driver waits until every gate is open.
     pub fn hold(&self) -> Result<Gate> {
         let closed =
             self.scheduler.with_queue(Uses::new(), &self.outcome("hold"), |queue| queue.hold())?;

@@ -50,7 +50,8 @@ impl Bench {
             self.cast(|x: f64| x as f32)?;
         }
         self.fill_and_map()?;
-        self.tiny_operation()?;
+        self.tiny_operation("tiny map, waited for", 1)?;
+        self.tiny_operation("tiny map, 100 in a row", 100)?;
         self.frames()
     }
 
@@ -318,9 +319,7 @@ impl Bench {
         Ok(())
     }
 
-    fn tiny_operation(&mut self) -> Result<()> {
-        const TIMES: usize = 100;
-        let case = "tiny map";
+    fn tiny_operation(&mut self, case: &str, times: usize) -> Result<()> {
         if !self.wants(case) {
             return Ok(());
         }
@@ -328,13 +327,13 @@ impl Bench {
         let y = x.duplicate()?;
         let timings = contest(Rhythm::BackToBack, |who| match who {
             Who::Tensorlift => {
-                (0..TIMES).try_for_each(|_| y.map_from([&x], |[x]| x.max(0.0)))?;
+                (0..times).try_for_each(|_| y.map_from([&x], |[x]| x.max(0.0)))?;
                 Ok(self.stream.synchronize().wait().map(|()| None)?)
             }
-            _ => self.limit.launch(TIMES).map(|()| None),
+            _ => self.limit.launch(times).map(|()| None),
         })?;
         ensure!(y.to_vec::<f32>().wait()? == [0.0, 2.0].repeat(8), "{case}: the values differ");
-        self.record(case.into(), 0, "bare launch", timings.map(|timing| timing.each_of(TIMES)));
+        self.record(case.into(), 0, "bare launch", timings.map(|timing| timing.each_of(times)));
         Ok(())
     }
 

@@ -101,7 +101,7 @@ impl CudaFunction {
             }
         };
         let _entered = context.enter()?;
-        let module = Module::load(context, &text)?;
+        let module = gate::when_all_open(|| Module::load(context, &text))?;
         let (handle, name) = (module.raw, c_string(entry)?);
         let mut function = Self {
             context: context.clone(),

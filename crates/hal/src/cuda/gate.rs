@@ -12,12 +12,12 @@ use crate::Result;
 static CLOSED: Mutex<usize> = Mutex::new(0);
 static ALL_OPEN: Condvar = Condvar::new();
 
-/// Runs `free` while no stream is held. The driver's frees wait for every stream and meanwhile
-/// block all other calls, which could include those that lead up to opening the gate.
-pub(super) fn when_all_open(free: impl FnOnce()) {
+/// Runs `call` while no stream is held. The driver's frees and module loads wait for every stream,
+/// and meanwhile block other calls, which could include those that lead up to opening the gate.
+pub(super) fn when_all_open<R>(call: impl FnOnce() -> R) -> R {
     let mut closed = CLOSED.lock();
     ALL_OPEN.wait_while(&mut closed, |closed| *closed > 0);
-    free();
+    call()
 }
 
 pub(super) struct Gate(Word);

@@ -12,6 +12,7 @@ use crate::Device;
 #[derive(Default)]
 pub(crate) struct Kernels {
     pub elementwise: Compiled<elementwise::Key>,
+    pub launches: super::memo::Memo,
     pub preprocess: Compiled<preprocess::Key>,
     pub rows: Compiled<rows::Key>,
 }

@@ -1,13 +1,13 @@
 //! `output = program(inputs.., scalars..)`, on any device.
 
-use std::{iter, ptr, sync::Arc};
+use std::{ptr, sync::Arc};
 
 use smallvec::SmallVec;
 use tensorlift_core::{Origin, Result, crew, host, program::Program, walk::Walk};
 use tensorlift_kernel::elementwise::{Key, plan};
 
-use super::{Prepared, Task};
-use crate::tensor::View;
+use super::{Prepared, Task, memo::Recipe};
+use crate::{order::Uses, tensor::View};
 
 /// # Safety
 /// The views must be of one device and one non-empty shape, and of the program's dtypes. No two
@@ -20,10 +20,14 @@ pub(crate) unsafe fn elementwise(
     origin: Origin,
 ) -> Result<Prepared> {
     let device = output.device();
-    let views = || iter::once(output).chain(inputs.iter().copied());
-    let walk = Walk::new(output.layout.shape(), views().map(|view| view.layout.operand()));
+    let mut views = SmallVec::<[&View; 4]>::from_elem(output, 1);
+    views.extend_from_slice(inputs);
+    let walk = || Walk::new(output.layout.shape(), views.iter().map(|view| view.layout.operand()));
     let task = if device.rules().runs_on_host {
-        let bases: SmallVec<[usize; 3]> = views().map(View::host_address).collect();
+        let (walk, bases) = (
+            walk(),
+            SmallVec::<[usize; 3]>::from_iter(views.iter().map(|view| view.host_address())),
+        );
         let (program, scalars) = (program.clone(), SmallVec::<[u64; 4]>::from(scalars));
         Task::Host(Arc::new(move || {
             let bases: SmallVec<[*mut u8; 3]> =
@@ -32,16 +36,24 @@ pub(crate) unsafe fn elementwise(
             unsafe { host::elementwise(&program, &walk, &bases, &scalars, crew::cores()) };
         }))
     } else {
-        let plan = plan(program, &walk);
-        let function = device.kernels().elementwise.get(device, &plan.key, Key::kernel, origin)?;
-        Task::launch(
-            function,
-            plan.size,
-            views().map(View::argument),
-            plan.values.iter().chain(scalars).copied(),
-        )
+        let kernels = device.kernels();
+        let recipe = || {
+            let plan = plan(program, &walk());
+            let function = kernels.elementwise.get(device, &plan.key, Key::kernel, origin)?;
+            Ok(Recipe { function, size: plan.size, values: plan.values.to_vec() })
+        };
+        kernels.launches.with(program, &views, recipe, |Recipe { function, size, values }| {
+            Task::launch(
+                function.clone(),
+                *size,
+                views.iter().map(|view| view.argument()),
+                values.iter().chain(scalars).copied(),
+            )
+        })?
     };
-    let uses = inputs.iter().map(|input| input.read()).chain([output.written()]).collect();
+    let mut uses = Uses::new();
+    inputs.iter().for_each(|input| uses.push(input.read()));
+    uses.push(output.written());
     // SAFETY: the task reads the inputs, and writes every element of the output and nothing else.
     Ok(unsafe { Prepared::new(task, uses) })
 }

@@ -4,6 +4,7 @@ mod cache;
 mod elementwise;
 mod function;
 mod launch_size;
+mod memo;
 
 use std::sync::Arc;
 

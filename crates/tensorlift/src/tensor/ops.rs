@@ -150,8 +150,8 @@ impl<K: TensorKind> Tensor<K> {
             );
             return Err(origin.error(ErrorKind::Unsupported(reason)));
         }
-        let mut adapted = SmallVec::<[Option<View>; 2]>::new();
-        for &input in inputs {
+        let mut adapted = Vec::new();
+        for (index, &input) in inputs.iter().enumerate() {
             if input.device() != self.device() {
                 return Err(origin.error(ErrorKind::WrongDevice { found: input.device().id() }));
             }
@@ -168,14 +168,11 @@ impl<K: TensorKind> Tensor<K> {
                     &Tensor::<super::Any>::new(&self.stream, input.clone()).duplicate()?.view,
                 )?);
             }
-            adapted.push(view);
+            adapted.extend(view.map(|view| (index, view)));
         }
         if !self.is_empty() {
-            let inputs: SmallVec<[&View; 2]> = adapted
-                .iter()
-                .zip(inputs)
-                .map(|(adapted, input)| adapted.as_ref().unwrap_or(input))
-                .collect();
+            let mut inputs = SmallVec::<[&View; 4]>::from_slice(inputs);
+            adapted.iter().for_each(|(index, view)| inputs[*index] = view);
             // SAFETY: the checks above are the function's terms, and the caller has matched the dtypes.
             let prepared = unsafe { elementwise(program, &self.view, &inputs, scalars, origin) }?;
             self.stream.enqueue(prepared.into_command(outcome));
