@@ -10,6 +10,24 @@ use cudarc::driver::{
 
 use super::{Limit, Peer};
 
+const RELU: &std::ffi::CStr = c"
+.version 7.0
+.target sm_50
+.address_size 64
+.visible .entry relu(.param .u64 from, .param .u64 to) {
+    .reg .u64 x, y;
+    .reg .u32 i;
+    .reg .f32 value;
+    ld.param.u64 x, [from];
+    ld.param.u64 y, [to];
+    mov.u32 i, %tid.x;
+    mad.wide.u32 x, i, 4, x;
+    mad.wide.u32 y, i, 4, y;
+    ld.global.f32 value, [x];
+    max.f32 value, value, 0f00000000;
+    st.global.f32 [y], value;
+}";
+
 /// Frees its device memory, in stream order.
 struct Blocks {
     stream: Arc<CudaStream>,
@@ -141,38 +159,38 @@ impl Drop for PinnedLane {
 pub(super) struct PinnedLink {
     up: PinnedLane,
     down: PinnedLane,
-    /// A kernel that does nothing. Its module stays loaded.
-    empty: CUfunction,
+    /// A ReLU of one element a thread. Its module stays loaded.
+    relu: CUfunction,
 }
 
 impl PinnedLink {
     pub fn new(index: usize, contents: &[u8]) -> Result<Self> {
         let (up, down) = (PinnedLane::new(index, contents)?, PinnedLane::new(index, contents)?);
-        let ptx =
-            c".version 7.0\n.target sm_50\n.address_size 64\n.visible .entry empty() { ret; }";
         // SAFETY: the context is current, and the text is a C string.
-        let empty = unsafe {
+        let relu = unsafe {
             result::module::get_function(
-                result::module::load_data(ptx.as_ptr().cast())?,
-                c"empty".into(),
+                result::module::load_data(RELU.as_ptr().cast())?,
+                c"relu".into(),
             )
         }?;
-        Ok(Self { up, down, empty })
+        Ok(Self { up, down, relu })
     }
 }
 
 impl Limit for PinnedLink {
     fn launch(&mut self, times: usize) -> Result<()> {
+        let mut addresses = [self.down.device.address(0, 64), self.up.device.address(0, 64)];
+        let mut arguments = addresses.each_mut().map(|address| std::ptr::from_mut(address).cast());
         for _ in 0..times {
-            // SAFETY: the kernel takes no arguments and touches no memory.
+            // SAFETY: the kernel takes these two addresses, and touches 64 bytes at each.
             unsafe {
                 result::launch_kernel(
-                    self.empty,
+                    self.relu,
                     (1, 1, 1),
-                    (32, 1, 1),
+                    (16, 1, 1),
                     0,
                     self.up.device.stream(),
-                    &mut [],
+                    &mut arguments,
                 )
             }?;
         }

@@ -29,6 +29,6 @@ pub(super) trait Limit {
     /// Moves these numbers of bytes up and down, at once, and waits for both.
     fn cross(&mut self, at: usize, up: usize, down: usize) -> Result<()>;
 
-    /// Starts the least work that the device can do, `times` over, and waits for it.
+    /// Starts an operation on 16 floats in the barest way, `times` over, and waits for it.
     fn launch(&mut self, times: usize) -> Result<()>;
 }

@@ -25,8 +25,6 @@ pub(super) struct Entry {
     pub touches: Touches,
     /// On other streams.
     pub dependencies: Marks,
-    /// Whether nothing slow lies between it and its end.
-    pub prompt: bool,
     pub outcome: Outcome,
 }
 
@@ -54,6 +52,13 @@ impl Entry {
             writes: access != Access::Read,
             replaces_all,
         });
+    }
+
+    pub fn noting_if_slow(self) -> Self {
+        if !self.work.is_brief() || !self.dependencies.is_empty() {
+            self.timeline().note_slow(self.mark.number);
+        }
+        self
     }
 
     /// Makes the queue wait for the dependencies. If the command cannot be issued yet without
@@ -107,9 +112,8 @@ impl Entry {
         }
         // Regular fences let a full queue be refilled before it runs dry.
         let interval = (self.timeline().driver.rules().queue_depth / 4).max(1);
-        let usage = if self.prompt { FenceUse::Spin } else { FenceUse::Sleep };
         let fence = (wants_fence || self.mark.number.is_multiple_of(interval))
-            .then(|| self.timeline().queue.signal(usage).ok())
+            .then(|| self.timeline().signal().ok())
             .flatten();
         self.end(result, Ending::Queued(fence));
     }

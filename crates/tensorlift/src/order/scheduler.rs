@@ -11,7 +11,7 @@ use std::{
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tensorlift_core::{Error, Origin, Result, chores};
-use tensorlift_hal::{Driver, FenceUse, Priority, Queue};
+use tensorlift_hal::{Driver, Priority, Queue};
 
 use super::{
     Command, Mark, Marks, Outcome, Usage, Use, Uses, Work,
@@ -40,8 +40,6 @@ pub(crate) struct Scheduler {
 #[derive(Default)]
 struct State {
     last: u64,
-    /// The last command that may take long, or wait for one that does.
-    last_slow: u64,
     waiting: VecDeque<Entry>,
     /// Whether a thread is issuing outside the lock.
     turn_taken: bool,
@@ -92,7 +90,7 @@ impl Scheduler {
     /// What could hold up a command with these uses for long.
     pub fn delays(&self, uses: &Uses) -> Marks {
         let mut delays = Marks::default();
-        let last_slow = self.timeline.mark(self.state.lock().last_slow);
+        let last_slow = self.timeline.last_slow();
         delays.add(&last_slow);
         for used in uses {
             delays.extend(
@@ -247,7 +245,7 @@ impl Scheduler {
                     let fill = Command::fill(region.whole().slice(zero), [0; 4], 1, &outcome);
                     let mut entry = self.entry(state, fill.work, fill.outcome);
                     entry.declare(&fill.uses[0], usage);
-                    entries.push(self.judge(state, entry));
+                    entries.push(entry.noting_if_slow());
                 }
             }
         }
@@ -257,29 +255,14 @@ impl Scheduler {
         for (same, usage) in by_allocation().zip(&mut usages) {
             same.iter().for_each(|used| entry.declare(used, usage));
         }
-        entries.push(self.judge(state, entry));
+        entries.push(entry.noting_if_slow());
         Ok(entries)
     }
 
     fn entry(&self, state: &mut State, work: Work, outcome: Outcome) -> Entry {
         state.last += 1;
         let (touches, dependencies) = Default::default();
-        Entry {
-            mark: self.timeline.mark(state.last),
-            work,
-            touches,
-            dependencies,
-            prompt: false,
-            outcome,
-        }
-    }
-
-    /// Notes whether the entry is slow, and whether anything slow is ahead of it.
-    fn judge(&self, state: &mut State, entry: Entry) -> Entry {
-        if !entry.work.is_brief() || !entry.dependencies.is_empty() {
-            state.last_slow = entry.mark.number;
-        }
-        Entry { prompt: state.last_slow <= self.timeline.finished(), ..entry }
+        Entry { mark: self.timeline.mark(state.last), work, touches, dependencies, outcome }
     }
 }
 
@@ -307,11 +290,10 @@ impl Turn<'_> {
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         if let Some(entry) = self.entry.take() {
-            let queue = &self.scheduler.timeline.queue;
             let ending = if self.on_host {
                 Ending::Finished
             } else {
-                Ending::Queued(queue.signal(FenceUse::Sleep).ok())
+                Ending::Queued(self.scheduler.timeline.signal().ok())
             };
             entry.end(self.result.clone(), ending);
         }

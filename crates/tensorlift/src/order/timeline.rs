@@ -26,6 +26,8 @@ pub(crate) struct Timeline {
     pub driver: Arc<dyn Driver>,
     /// Commands up to here touch no more memory.
     finished: AtomicU64,
+    /// The last command that may take long, or wait for one that does.
+    last_slow: AtomicU64,
     /// The last command known to have succeeded, and what befell the rest.
     fault: OnceLock<(u64, ErrorKind)>,
     state: Mutex<State>,
@@ -46,8 +48,8 @@ struct State {
 
 impl Timeline {
     pub fn new(driver: Arc<dyn Driver>, queue: Box<dyn Queue>) -> Arc<Self> {
-        let (finished, fault, state) = Default::default();
-        Arc::new(Self { queue, driver, finished, fault, state })
+        let (finished, last_slow, fault, state) = Default::default();
+        Arc::new(Self { queue, driver, finished, last_slow, fault, state })
     }
 
     pub fn mark(self: &Arc<Self>, number: u64) -> Mark {
@@ -57,6 +59,20 @@ impl Timeline {
     /// The last command known to have finished. Asks the driver nothing.
     pub fn finished(&self) -> u64 {
         self.finished.load(Acquire)
+    }
+
+    pub fn note_slow(&self, number: u64) {
+        self.last_slow.fetch_max(number, AcqRel);
+    }
+
+    pub fn last_slow(self: &Arc<Self>) -> Mark {
+        self.mark(self.last_slow.load(Acquire))
+    }
+
+    /// Makes a fence behind all that the driver has, which is cheap if it should pass within moments.
+    pub fn signal(&self) -> Result<Arc<dyn Fence>, ErrorKind> {
+        let is_prompt = self.last_slow.load(Acquire) <= self.finished();
+        self.queue.signal(if is_prompt { FenceUse::Spin } else { FenceUse::Sleep })
     }
 
     pub fn fault(&self) -> Option<&ErrorKind> {
@@ -98,7 +114,7 @@ impl Timeline {
         let index = state.fences.partition_point(|&(covered, _)| covered < number);
         if index == state.fences.len() {
             let issued = state.issued;
-            match self.queue.signal(FenceUse::Sleep) {
+            match self.signal() {
                 Ok(fence) => state.fences.push_back((issued, fence)),
                 Err(ErrorKind::DeviceLost { .. }) => {
                     MutexGuard::unlocked(state, || self.drain());

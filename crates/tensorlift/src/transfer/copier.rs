@@ -54,13 +54,10 @@ pub(super) fn with_copier<R>(link: &Link<'_>, body: impl FnOnce(&mut Copier<'_, 
 }
 
 fn copy(link: &Link<'_>, range: Range<usize>, staged_at: usize) {
-    let (staged, stores) = (
-        ptr::with_exposed_provenance_mut(staged_at),
-        link.host.way.stores(link.len(), link.threads()),
-    );
+    let staged = ptr::with_exposed_provenance_mut(staged_at);
     // SAFETY: the copier holds the slot, which no copy on the device is using, and it hands each
     // range of the line to one thread.
-    unsafe { link.host.exchange(range, staged, stores, &link.outcome) };
+    unsafe { link.host.exchange(range, staged, link.stores, &link.outcome) };
 }
 
 impl Copier<'_, '_> {

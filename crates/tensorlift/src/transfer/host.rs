@@ -16,6 +16,10 @@ use crate::order::Outcome;
 /// From this size, new memory is worth faulting in ahead, on huge pages.
 const POPULATE_FROM: usize = 2 * pages::HUGE;
 
+const MOST_CACHED: usize = 8 << 10;
+const FEWEST_SHARED: usize = 32 << 20;
+const SHARING_THREADS: usize = 11;
+
 /// One stretch of the host's end.
 pub enum Part {
     Memory(*mut u8),
@@ -24,6 +28,8 @@ pub enum Part {
         first: *mut u8,
         walk: Arc<Strided>,
         packed_size: usize,
+        /// Whether it is runs of bytes, copied as they are.
+        is_plain: bool,
     },
     File(FileRange),
     /// A file's elements, read as another dtype.
@@ -82,6 +88,25 @@ impl<'a> HostSide<'a> {
         self.parts.all().all(|part| matches!(part.item, Part::Memory(_) | Part::Strided { .. }))
     }
 
+    /// How `threads` threads should store what they stage.
+    pub fn stores(&self, threads: usize) -> Stores {
+        let converts = || {
+            self.parts.all().any(|part| {
+                matches!(part.item, Part::Strided { is_plain: false, .. } | Part::CastFile { .. })
+            })
+        };
+        match (self.way, self.len()) {
+            (Way::Down, bytes) => Stores::for_size(bytes),
+            (Way::Up, ..=MOST_CACHED) => Stores::Cached,
+            // Streaming crosses the memory bus three times, which slows the link of a long upload.
+            // Sharing crosses it once, but keeps up only on many threads with nothing else to do.
+            (Way::Up, FEWEST_SHARED..) if threads >= SHARING_THREADS && !converts() => {
+                Stores::Shared
+            }
+            (Way::Up, _) => Stores::Streaming,
+        }
+    }
+
     /// Makes fresh memory ready to be written at full speed.
     ///
     /// # Safety
@@ -116,7 +141,7 @@ impl<'a> HostSide<'a> {
                 match (part.item, self.way) {
                     (Part::Memory(own), Way::Up) => writer.copy(own.add(at), other, len),
                     (Part::Memory(own), Way::Down) => writer.copy(other, own.add(at), len),
-                    (Part::Strided { first, walk, packed_size }, way) => {
+                    (Part::Strided { first, walk, packed_size, .. }, way) => {
                         let elements = at / packed_size..(at + len) / packed_size;
                         match way {
                             Way::Up => walk.gather(*first, elements, other, stores),

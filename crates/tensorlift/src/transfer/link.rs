@@ -6,7 +6,7 @@ use std::{
 };
 
 use smallvec::SmallVec;
-use tensorlift_core::Result;
+use tensorlift_core::{Result, host_copy::Stores};
 use tensorlift_hal::{CopySpec, Direction, Location};
 
 use super::{
@@ -70,6 +70,7 @@ pub(super) struct Link<'a> {
     pub ends: Ends<'a>,
     pub scheduler: Arc<Scheduler>,
     pub staging: Arc<Staging>,
+    pub stores: Stores,
     pub outcome: Outcome,
 }
 
@@ -89,7 +90,9 @@ impl<'a> Link<'a> {
         outcome: Outcome,
         ends: Ends<'a>,
     ) -> Self {
-        Self { ends, scheduler: scheduler.clone(), staging: device.staging(), outcome }
+        let staging = device.staging();
+        let stores = ends.host.stores(staging.settings.threads);
+        Self { ends, scheduler: scheduler.clone(), staging, stores, outcome }
     }
 
     pub fn start(self, until: Until) -> Pending<'a, ()> {

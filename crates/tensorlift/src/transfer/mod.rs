@@ -34,7 +34,6 @@ pub(crate) use lanes::Lanes;
 pub use memory_kinds::{Sink, Source};
 pub use settings::TransferSettings;
 pub(crate) use staging::{SlotRequest, Staging};
-use tensorlift_core::host_copy::Stores;
 pub(crate) use upload::Until;
 
 /// Which way a transfer goes.
@@ -42,18 +41,4 @@ pub(crate) use upload::Until;
 enum Way {
     Up,
     Down,
-}
-
-impl Way {
-    /// How `threads` threads should store the `bytes` of a staged transfer.
-    fn stores(self, bytes: usize, threads: usize) -> Stores {
-        match self {
-            Self::Down => Stores::for_size(bytes),
-            Self::Up if bytes <= 8 << 10 => Stores::Cached,
-            // Streaming crosses the memory bus three times, which slows the link of a long upload.
-            // Sharing crosses it once, but takes this many threads to keep up.
-            Self::Up if bytes >= 32 << 20 && threads >= 11 => Stores::Shared,
-            Self::Up => Stores::Streaming,
-        }
-    }
 }

@@ -147,7 +147,9 @@ impl Route {
                 self.host_dtype,
                 self.packed,
             ));
-            Part::Strided { first, walk, packed_size: self.packed.size() }
+            let is_plain = self.copies_host_bits()
+                && self.host.operand().strides.last() == Some(&(self.packed.size() as isize));
+            Part::Strided { first, walk, packed_size: self.packed.size(), is_plain }
         };
         // SAFETY: the part reaches just the host's elements, which the caller vouches for.
         let host =

@@ -7,7 +7,7 @@ const MIN_STAGING: usize = 1 << 20;
 #[non_exhaustive]
 pub struct TransferSettings {
     /// The threads that copy for one transfer, the caller's included: 1 to 64.
-    /// The default is the number of cores, up to 14.
+    /// The default is the number of cores, up to 16.
     pub threads: usize,
     /// The most pinned memory to stage through, at least 1 MiB. It is taken as needed.
     /// The default is 128 MiB.
@@ -16,7 +16,7 @@ pub struct TransferSettings {
 
 impl Default for TransferSettings {
     fn default() -> Self {
-        Self { threads: crew::cores().min(14), staging_bytes: 128 << 20 }
+        Self { threads: crew::cores().min(16), staging_bytes: 128 << 20 }
     }
 }
 

@@ -50,8 +50,7 @@ impl<'a> Small<'a> {
 }
 
 fn exchange(host: &HostSide<'_>, slot: &Slot, outcome: &Outcome) {
-    let (staged, stores) =
-        (ptr::with_exposed_provenance_mut(slot.address()), host.way.stores(host.len(), 1));
+    let (staged, stores) = (ptr::with_exposed_provenance_mut(slot.address()), host.stores(1));
     // SAFETY: the slot is ours and has room, and the device is not using it.
     unsafe { host.exchange(0..host.len(), staged, stores, outcome) };
 }
