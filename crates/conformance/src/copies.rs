@@ -39,7 +39,7 @@ fn check_copies_between(one: &Device, other: &Device) {
                 reader.zeros::<u8>(data.len() + 9).unwrap(),
             );
             let gate = writer.hold().unwrap();
-            writer.write_owned(&from.slice(..data.len()).unwrap(), data.clone()).detach();
+            writer.write_owned(&from.slice(..data.len()).unwrap(), data.clone()).detach().unwrap();
             copier.copy(&from, &to.slice(4..).unwrap()).unwrap();
             drop((from, gate));
             assert_same(&contents(&reader, &to), &[&[0; 4], &data[..], &[0; 5]].concat());

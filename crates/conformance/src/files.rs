@@ -24,8 +24,11 @@ fn ranges_go_both_ways(subject: &Subject) {
             (file_with(&data), file_with(b"abc"), Progress::default());
         let buffer = stream.zeros::<u8>(len).unwrap();
         let range = FileRange::new(source.reopen().unwrap(), 5, len).with_progress(&progress);
-        stream.write_owned(&buffer, range).detach();
-        stream.read_owned(&buffer, FileRange::new(destination.reopen().unwrap(), 3, len)).detach();
+        stream.write_owned(&buffer, range).detach().unwrap();
+        stream
+            .read_owned(&buffer, FileRange::new(destination.reopen().unwrap(), 3, len))
+            .detach()
+            .unwrap();
         stream.synchronize().wait().unwrap();
         assert_same(&std::fs::read(&destination).unwrap(), &[b"abc", &data[5..5 + len]].concat());
         assert_eq!(progress.bytes(), len);
@@ -59,10 +62,12 @@ fn a_failed_write_poisons_its_destination_until_overwritten(subject: &Subject) {
 fn a_failure_that_nobody_awaits_reaches_synchronize(subject: &Subject) {
     let stream = subject.open().stream().unwrap();
     let file = file_with(b"");
-    let read_only = Arc::new(File::open(&file).unwrap());
+    let (read_only, gate) = (Arc::new(File::open(&file).unwrap()), stream.hold().unwrap());
     stream
         .read_owned(&stream.zeros::<u8>(100).unwrap(), FileRange::new(read_only, 0, 100))
-        .detach();
+        .detach()
+        .unwrap();
+    drop(gate);
     assert_fails!(stream.synchronize().wait(), ErrorKind::Io { len: 100, .. });
     stream.synchronize().wait().unwrap();
 }

@@ -2,9 +2,10 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
+    task::{Context, RawWakerVTable, Waker},
     thread,
 };
 
@@ -20,6 +21,7 @@ crate::tests![
     a_blocking_producer_is_held_back,
     an_async_producer_is_held_back,
     awaited_transfers_never_block_their_caller,
+    a_waker_that_comes_late_is_still_woken
 ];
 
 fn one_thread() -> runtime::Runtime {
@@ -82,9 +84,12 @@ fn a_blocking_producer_is_held_back(subject: &Subject) {
     type Produce = fn(&Stream, &tensorlift::Buffer<u8>);
     let producers: [(usize, usize, Produce); 4] = [
         (4096, 256, |stream, to| {
-            stream.write_owned(to, HostBuffer::zeros(stream.device(), to.len()).unwrap()).detach()
+            stream
+                .write_owned(to, HostBuffer::zeros(stream.device(), to.len()).unwrap())
+                .detach()
+                .unwrap()
         }),
-        (16 * MIB, 16, |stream, to| stream.write_owned(to, vec![0; to.len()]).detach()),
+        (16 * MIB, 16, |stream, to| stream.write_owned(to, vec![0; to.len()]).detach().unwrap()),
         (4096, 1300, |stream, to| stream.fill(to, 0).unwrap()),
         (MIB, 64, |stream, to| stream.queue_write(to, &vec![0; to.len()]).wait().unwrap()),
     ];
@@ -124,7 +129,7 @@ fn an_async_producer_is_held_back(subject: &Subject) {
         let producing = tokio::spawn(async move {
             for i in 0..1000 {
                 producer.ready().await.unwrap();
-                producer.write_owned(&to, vec![i]).detach();
+                producer.write_owned(&to, vec![i]).detach().unwrap();
             }
         });
         // This task runs only because the producer waits without blocking the thread.
@@ -149,4 +154,31 @@ fn awaited_transfers_never_block_their_caller(subject: &Subject) {
         assert_eq!(pollster::block_on(write).unwrap()[0], i as u32);
     }
     assert_eq!(contents(&stream, &buffer), [1999; 1024]);
+}
+
+fn a_waker_that_comes_late_is_still_woken(subject: &Subject) {
+    let stream = subject.open().stream().unwrap();
+    let (first, mut early) = (stream.hold().unwrap(), stream.synchronize());
+    let (_second, mut late) = (stream.hold().unwrap(), stream.synchronize());
+    assert!(poll_once(&mut late).is_pending());
+
+    // Cloning this waker opens the first gate, which puts the passing just before the registering.
+    struct Racing(Mutex<Option<tensorlift::Gate>>, Arc<WakeCount>);
+    static VTABLE: RawWakerVTable = RawWakerVTable::new(
+        |data| {
+            // SAFETY: the data is the `Racing` below, which outlives the poll.
+            let racing = unsafe { &*data.cast::<Racing>() };
+            drop(racing.0.lock().unwrap().take());
+            thread::sleep(SETTLE);
+            racing.1.clone().into()
+        },
+        drop,
+        drop,
+        drop,
+    );
+    let racing = Racing(Mutex::new(Some(first)), Arc::default());
+    // SAFETY: only `clone` reads the data, and its result does not refer to it.
+    let waker = unsafe { Waker::new(std::ptr::from_ref(&racing).cast(), &VTABLE) };
+    assert!(std::pin::Pin::new(&mut early).poll(&mut Context::from_waker(&waker)).is_pending());
+    eventually(|| racing.1.get() == 1);
 }

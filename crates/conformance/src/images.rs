@@ -13,6 +13,7 @@ crate::tests![
     fills_leave_the_neighbours,
     a_tensor_view_shares_the_pixels,
     foreign_memory_is_released_after_its_last_use,
+    queued_writes_share_their_temporary
 ];
 
 fn host_rows_may_have_any_pitch(subject: &Subject) {
@@ -60,8 +61,11 @@ fn regions_go_every_way(subject: &Subject) {
             1 => region.queue_write(pixels).wait().unwrap(),
             2 => pollster::block_on(region.write_pitched(rows, pitch)).unwrap(),
             3 => region.queue_write_pitched(rows, pitch).wait().unwrap(),
-            4 => region.write_owned(rows.to_vec(), pitch).detach(),
-            5 => region.write_owned(HostBuffer::from_slice(&device, rows).unwrap(), pitch).detach(),
+            4 => region.write_owned(rows.to_vec(), pitch).detach().unwrap(),
+            5 => region
+                .write_owned(HostBuffer::from_slice(&device, rows).unwrap(), pitch)
+                .detach()
+                .unwrap(),
             _ => {
                 region.copy_from_image(&Image::from_array(&stream, pixels).wait().unwrap()).unwrap()
             }
@@ -141,4 +145,17 @@ fn foreign_memory_is_released_after_its_last_use(subject: &Subject) {
             .into_iter()
             .eq([3, 4, 5, 6, 14, 15, 16, 17, 25, 26, 27, 28])
     );
+}
+
+fn queued_writes_share_their_temporary(subject: &Subject) {
+    let device = subject.open_pooled();
+    let stream = device.stream().unwrap();
+    let image = Image::<u8>::new(&stream, 501, 400, 3).unwrap();
+    let write = |level| image.write_owned(vec![level; image.len()], 501 * 3);
+    write(0).wait().unwrap();
+    let (gate, before) = (stream.hold().unwrap(), device.pool().stats().reserved);
+    (1..=20).for_each(|level| write(level).detach().unwrap());
+    assert_eq!(device.pool().stats().reserved, before);
+    drop(gate);
+    assert!(image.download().wait().unwrap().iter().all(|&level| level == 20));
 }

@@ -161,10 +161,12 @@ fn everything_may_be_dropped_with_work_queued(subject: &Subject) {
         let (gate, buffer) = (stream.hold().unwrap(), stream.zeros(data.len()).unwrap());
         stream
             .write_owned(&buffer, HostBuffer::from_slice(stream.device(), &data).unwrap())
-            .detach();
+            .detach()
+            .unwrap();
         stream
             .read_owned(&buffer, tensorlift::FileRange::new(file.reopen().unwrap(), 0, data.len()))
-            .detach();
+            .detach()
+            .unwrap();
         gate
     };
     drop(gate);

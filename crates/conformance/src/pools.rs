@@ -15,6 +15,7 @@ crate::tests![
     waits_for_blocks_in_flight_before_giving_up,
     waits_for_pinned_memory_in_flight_before_giving_up,
     a_cap_can_be_used_to_the_last_byte,
+    a_held_stream_delays_only_requests_that_need_it
 ];
 
 fn counts_live_reserved_and_peak(subject: &Subject) {
@@ -112,7 +113,8 @@ fn waits_for_pinned_memory_in_flight_before_giving_up(subject: &Subject) {
             &stream.zeros::<u8>(3 * MIB).unwrap(),
             HostBuffer::zeros(&device, 3 * MIB).unwrap(),
         )
-        .detach();
+        .detach()
+        .unwrap();
     let asking = thread::spawn(move || HostBuffer::<u8>::zeros(&device, 3 * MIB));
     thread::sleep(SETTLE);
     assert!(!asking.is_finished());
@@ -129,4 +131,17 @@ fn a_cap_can_be_used_to_the_last_byte(subject: &Subject) {
     small.iter().for_each(|buffer| stream.fill(buffer, 1).unwrap());
     drop(small);
     assert_same(&contents(&stream, &stream.zeros(3 * MIB).unwrap()), &vec![0; 3 * MIB]);
+}
+
+fn a_held_stream_delays_only_requests_that_need_it(subject: &Subject) {
+    let device = subject.open_pooled();
+    let (held, other) = (device.stream().unwrap(), device.stream().unwrap());
+    device.pool().set_cap(32 * MIB);
+    let (live, _gate) = (other.zeros::<u8>(16 * MIB).unwrap(), held.hold().unwrap());
+    held.fill(&held.zeros::<u8>(16 * MIB).unwrap(), 1).unwrap();
+    assert_fails!(other.zeros::<u8>(17 * MIB), ErrorKind::OutOfMemory { .. });
+    let asking = thread::spawn(move || other.zeros::<u8>(16 * MIB));
+    thread::sleep(SETTLE);
+    drop(live);
+    asking.join().unwrap().unwrap();
 }

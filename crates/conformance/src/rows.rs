@@ -40,6 +40,8 @@ fn gathers_from_any_view(subject: &Subject) {
         }
     }
     let line = stream.upload(&[1u8, 2, 0]).wait().unwrap();
+    let endless = line.slice(0, ..1).unwrap().broadcast([1 << 40, 2]).unwrap();
+    assert_eq!(endless.gather_rows(&line).wait().unwrap().to_vec::<u8>().wait().unwrap(), [1; 6]);
     line.gather_rows_into(&line, &line).wait().unwrap();
     assert_eq!(line.to_vec::<u8>().wait().unwrap(), [2, 0, 1]);
 }
@@ -72,6 +74,15 @@ fn a_bad_index_is_an_error_and_touches_nothing(subject: &Subject) {
         ErrorKind::IndexOutOfRange { rows: 2 }
     );
     assert_eq!(whole.to_vec::<i32>().wait().unwrap(), [1, 1, 9, 9, 3, 3, 4, 4]);
+    assert_fails!(
+        table.transpose(0, 1).unwrap().gather_rows(&indices).wait(),
+        ErrorKind::IndexOutOfRange { rows: 2 }
+    );
+    let unwatched = table.scatter_rows(&indices, &rows).detach();
+    assert_fails!(
+        unwatched.and_then(|()| stream.synchronize().wait()),
+        ErrorKind::IndexOutOfRange { rows: 2 }
+    );
     assert_fails!(
         table.slice(0, ..0).unwrap().gather_rows(&indices).wait(),
         ErrorKind::IndexOutOfRange { rows: 0 }

@@ -128,7 +128,7 @@ fn an_owned_transfer_keeps_its_place(subject: &Subject) {
     for len in [16, 5 * MIB] {
         let (data, buffer) = (random_bytes(2, len), stream.zeros::<u8>(len).unwrap());
         let gate = stream.hold().unwrap();
-        stream.write_owned(&buffer, data.clone()).detach();
+        stream.write_owned(&buffer, data.clone()).detach().unwrap();
         let copy = other.duplicate(&buffer).unwrap();
         let before_fill = stream.download(&buffer);
         stream.fill(&buffer, 7).unwrap();

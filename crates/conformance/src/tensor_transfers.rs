@@ -107,7 +107,7 @@ fn unaligned_bytes_and_pinned_memory_work(subject: &Subject) {
             .unwrap();
         assert!(pinned.iter().eq(expected));
         view.fill(-1).unwrap();
-        view.write_owned(pinned, &layout).detach();
+        view.write_owned(pinned, &layout).detach().unwrap();
         assert!(tensor.to_vec::<i32>().wait().unwrap().iter().eq(&array));
     }
 }

@@ -233,7 +233,7 @@ fn random_writes_into_views_match_ndarray(subject: &Subject) {
         let source = Model::random(random, source_dtype, part.shape());
         match random.u8(..4) {
             0 => part.write_bytes(&source.bytes(), &source.layout()).wait().unwrap(),
-            1 => part.write_owned(source.bytes(), &source.layout()).detach(),
+            1 => part.write_owned(source.bytes(), &source.layout()).detach().unwrap(),
             _ => part.copy_from(&source.upload(&stream)).unwrap(),
         }
         view.assign(&source.cast(dtype).bits);
@@ -335,6 +335,10 @@ fn lends_a_slice_on_the_cpu_only(subject: &Subject) {
             .with_slice(|lent: &[bool]| bytemuck::cast_slice::<_, u8>(lent)[..2].to_vec())
             .unwrap(),
         [1, 0]
+    );
+    assert_fails!(
+        x.with_slice(|_: &[i32]| x.with_slice_mut(<[i32]>::reverse)).unwrap(),
+        ErrorKind::InvalidArgument(_)
     );
     assert_fails!(x.with_slice(<[u32]>::len), ErrorKind::WrongDType { .. });
     assert_fails!(x.flip(1).unwrap().with_slice(<[i32]>::len), ErrorKind::InvalidArgument(_));

@@ -15,6 +15,7 @@ crate::tests![
     batches_hold_each_member_exactly,
     members_of_a_batch_are_freed_separately,
     many_callers_share_little_staging,
+    detaching_loses_neither_errors_nor_work
 ];
 
 fn random_ranges_match_a_host_model(subject: &Subject) {
@@ -38,7 +39,7 @@ fn random_ranges_match_a_host_model(subject: &Subject) {
             0 => stream.write(&part, &data).wait().unwrap(),
             1 => pollster::block_on(stream.write(&part, &data)).unwrap(),
             2 => stream.queue_write(&part, &data).wait().unwrap(),
-            3 => stream.write_owned(&part, data.clone()).detach(),
+            3 => stream.write_owned(&part, data.clone()).detach().unwrap(),
             4 => {
                 _ = pollster::block_on(stream.write_owned(&part, Arc::<[u8]>::from(&data[..])))
                     .unwrap()
@@ -157,4 +158,15 @@ fn many_callers_share_little_staging(subject: &Subject) {
         }
     });
     assert!(device.staging_reserved() <= MIB);
+}
+
+fn detaching_loses_neither_errors_nor_work(subject: &Subject) {
+    let stream = subject.open().stream().unwrap();
+    let buffer = stream.zeros::<u8>(2).unwrap();
+    assert_fails!(
+        stream.write_owned(&buffer, vec![1; 3]).detach(),
+        ErrorKind::LengthMismatch { from: 3, to: 2 }
+    );
+    stream.write(&buffer, &[4, 5]).detach().unwrap();
+    assert_eq!(contents(&stream, &buffer), [4, 5]);
 }

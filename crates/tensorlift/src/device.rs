@@ -12,7 +12,7 @@ use crate::{
     Pending, Pool, Stream, TransferSettings,
     compute::Kernels,
     memory::Cache,
-    order::{Scheduler, sleep_until_any},
+    order::{Mark, Scheduler},
     registry, stream,
     transfer::{Lanes, Staging},
 };
@@ -234,15 +234,14 @@ impl Device {
         streams
     }
 
-    /// Waits until some transfer whose future was dropped lets go of its memory, if there is one.
-    pub(crate) fn wait_for_abandoned_transfer(&self) -> bool {
+    /// Drops the memory of finished transfers whose futures are gone, and gives each stream's next.
+    pub(crate) fn abandoned_transfers(&self) -> Vec<Mark> {
         let streams = self.live_streams().clone();
-        let oldest: Vec<_> = streams.iter().filter_map(|stream| stream.backlog.oldest()).collect();
-        if !oldest.is_empty() {
-            sleep_until_any(&oldest, &Arc::default(), None);
-        }
-        streams.iter().for_each(|stream| stream.backlog.release_finished());
-        !oldest.is_empty()
+        let oldest = |stream: &Arc<Scheduler>| {
+            stream.backlog.release_finished();
+            stream.backlog.oldest()
+        };
+        streams.iter().filter_map(oldest).collect()
     }
 }
 

@@ -39,7 +39,7 @@ impl Stream {
         self.scheduler.heal(region, &outcome);
         let seed = pattern.repeat((SEED_BYTES.min(region.len()) / pattern.len()).max(1));
         let mut filled = seed.len();
-        self.write_owned(&Buffer::<u8>::new(region.slice(0..filled), filled), seed).detach();
+        self.write_owned(&Buffer::<u8>::new(region.slice(0..filled), filled), seed).detach()?;
         while filled < region.len() {
             let more = filled.min(region.len() - filled);
             self.copy_directly(

@@ -93,14 +93,17 @@ type Advance<'a, T> = Box<dyn FnMut(Pace) -> Step<T> + Send + 'a>;
 
 /// An operation under way. Await it on any executor, or [`wait`](Self::wait) for it.
 ///
-/// Dropping it never waits, and is always safe. An operation that owns its memory (`'a` is
-/// `'static`) goes on by itself. One that borrows stops, and may leave its destination partly written.
+/// Dropping it never waits, and is always safe. An operation that owns its memory goes on by
+/// itself, and is best let go with [`detach`](Self::detach). One that borrows stops, and may leave its
+/// destination partly written.
 #[must_use = "an operation on borrowed memory does nothing until it is awaited or waited for"]
 pub struct Pending<'a, T, E = Error> {
     origin: Origin,
     /// `None` once it has given its result.
     advance: Option<Advance<'a, Result<T, E>>>,
     watch: Option<Watch>,
+    /// Whether it gets nowhere unless it is polled.
+    needs_polling: bool,
 }
 
 impl<'a, T, E> Pending<'a, T, E> {
@@ -108,7 +111,11 @@ impl<'a, T, E> Pending<'a, T, E> {
         origin: Origin,
         advance: impl FnMut(Pace) -> Step<Result<T, E>> + Send + 'a,
     ) -> Self {
-        Self { origin, advance: Some(Box::new(advance)), watch: None }
+        Self { origin, advance: Some(Box::new(advance)), watch: None, needs_polling: false }
+    }
+
+    pub(crate) fn needing_polls(self) -> Self {
+        Self { needs_polling: true, ..self }
     }
 
     pub(crate) fn ready(origin: Origin, result: Result<T, E>) -> Self
@@ -137,11 +144,12 @@ impl<'a, T, E> Pending<'a, T, E> {
     where
         Result<T, E>: 'a,
     {
-        let mut convert = Some(convert);
-        Pending::new(self.origin, move |pace| {
+        let (mut convert, needs_polling) = (Some(convert), self.needs_polling);
+        let converting = Pending::new(self.origin, move |pace| {
             self.step(pace)
                 .map(|result| convert.take().expect("a finished operation is not advanced")(result))
-        })
+        });
+        Pending { needs_polling, ..converting }
     }
 
     fn step(&mut self, pace: Pace) -> Step<Result<T, E>> {
@@ -206,8 +214,19 @@ impl<'a, T, E> Pending<'a, T, E> {
 }
 
 impl<T, E> Pending<'static, T, E> {
-    /// Lets it finish by itself. If it fails, the stream's next `synchronize` says so.
-    pub fn detach(self) {}
+    /// Lets it finish by itself. An error that is known already, such as a bad argument, is returned.
+    /// A later one goes to the stream's next `synchronize`.
+    ///
+    /// A transfer that borrows a `'static` slice cannot go on by itself, so this waits for it.
+    pub fn detach(mut self) -> Result<(), E> {
+        if self.needs_polling {
+            return self.wait().map(drop);
+        }
+        match self.step(Pace(Some(Instant::now()))) {
+            Step::Done(result) => result.map(drop),
+            Step::Yield | Step::Wait(_) => Ok(()),
+        }
+    }
 }
 
 impl<T, E> Future for Pending<'_, T, E> {

@@ -32,6 +32,11 @@ pub fn trials() -> Vec<Trial> {
             "sim::new_scalars_and_shapes_compile_nothing",
             new_scalars_and_shapes_compile_nothing,
         ),
+        trial("sim::a_copy_from_a_lost_peer_fails", a_copy_from_a_lost_peer_fails),
+        trial(
+            "sim::pinning_is_tried_again_for_a_stream_that_waits",
+            pinning_is_tried_again_for_a_stream_that_waits,
+        ),
         trial("sim::peers_copy_without_the_host", peers_copy_without_the_host),
     ]
 }
@@ -182,4 +187,28 @@ fn new_scalars_and_shapes_compile_nothing() {
         assert_eq!(y.to_vec::<f32>().wait().unwrap(), vec![gain as f32; gain * 4096]);
     }
     assert_eq!(sim.compilations(), 1);
+}
+
+fn a_copy_from_a_lost_peer_fails() {
+    let sims = [(); 2].map(|()| Sim::default());
+    let [from, to] = sims.each_ref().map(|sim| open(sim).default_stream());
+    let (buffer, gate) = (from.zeros::<u8>(4).unwrap(), from.hold().unwrap());
+    from.fill(&buffer, 7).unwrap();
+    let copy = to.duplicate(&buffer).unwrap();
+    sims[0].lose("a kernel faulted");
+    drop(gate);
+    assert_fails!(to.download(&copy).wait(), ErrorKind::Poisoned(cause) if matches!(cause.kind(), ErrorKind::DeviceLost { .. }));
+}
+
+fn pinning_is_tried_again_for_a_stream_that_waits() {
+    let sim = Sim::default();
+    let device = open(&sim);
+    let (held, other, data) =
+        (device.stream().unwrap(), device.stream().unwrap(), random_bytes(1, 200_000));
+    let (buffers, _gate) =
+        ([&held, &other].map(|stream| stream.zeros(data.len()).unwrap()), held.hold().unwrap());
+    held.queue_write(&buffers[0], &data).wait().unwrap();
+    sim.fail_call(1);
+    other.write(&buffers[1], &data).wait().unwrap();
+    assert_same(&contents(&other, &buffers[1]), &data);
 }

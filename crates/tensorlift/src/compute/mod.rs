@@ -14,7 +14,7 @@ pub use function::{Argument, Function};
 use tensorlift_hal::{self as hal, LaunchSpec, Queue};
 use tensorlift_kernel::LaunchSize;
 
-use crate::order::{Command, Outcome, Uses, Work};
+use crate::order::{Command, Outcome, Use, Uses, Work};
 
 #[derive(Clone)]
 pub(crate) enum Task {
@@ -78,12 +78,12 @@ impl Prepared {
         Self { bytes: usize::MAX, ..self }
     }
 
-    /// Forgets the uses of every allocation but one.
+    /// Declares `used` in place of all that it did.
     ///
     /// # Safety
     /// The task must run only while another command has declared the uses that are forgotten.
-    pub unsafe fn keep_uses_of(&mut self, identity: usize) {
-        self.uses.retain(|used| used.region.identity() == identity);
+    pub unsafe fn redeclare(&mut self, used: Use) {
+        self.uses = Uses::from_iter([used]);
     }
 
     pub fn into_command(self, outcome: &Outcome) -> Command {

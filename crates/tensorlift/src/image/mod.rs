@@ -181,7 +181,7 @@ impl<T: Element + Pod> Image<T> {
         crate::buffer::check_lengths(pixel.len(), self.channels(), self.tensor.origin("fill"))?;
         let stream = self.tensor.stream();
         let buffer = stream.zeros(pixel.len())?;
-        stream.write_owned(&buffer, pixel.to_vec()).detach();
+        stream.write_owned(&buffer, pixel.to_vec()).detach()?;
         self.tensor.copy_from(&Tensor::from_buffer(stream, &buffer, [pixel.len()])?)
     }
 

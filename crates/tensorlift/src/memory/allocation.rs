@@ -64,11 +64,12 @@ impl Allocation {
         let (block, marks) = if size == 0 {
             (None, Marks::default())
         } else {
-            let wait_for_more =
-                || kind == MemoryKind::Pinned && device.wait_for_abandoned_transfer();
+            let about_to_be_freed = || {
+                if kind == MemoryKind::Pinned { device.abandoned_transfers() } else { Vec::new() }
+            };
             let (block, marks) = device
                 .cache(kind)
-                .take(size, stream, wait_for_more)
+                .take(size, stream, about_to_be_freed)
                 .map_err(|kind| origin.error(kind))?;
             (Some(block), marks)
         };

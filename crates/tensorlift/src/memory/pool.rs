@@ -1,13 +1,17 @@
 //! A caching pool's policy: when to reuse, grow, wait and give back.
 
-use std::{fmt, ptr::NonNull, sync::Arc};
+use std::{
+    fmt,
+    ptr::NonNull,
+    sync::{Arc, Weak},
+};
 
 use parking_lot::{Mutex, MutexGuard};
 use tensorlift_core::{ErrorKind, pages};
 use tensorlift_hal::{Driver, Location, MemoryKind, Result, Rules};
 
 use super::arena::{Arena, BlockId, MAX_SEGMENT_RATIO, SHARED_SEGMENT, Search};
-use crate::order::{Mark, Marks, Scheduler, drop_after, sleep_until_any};
+use crate::order::{Mark, Marks, Scheduler, Sleeper, drop_after, sleep_until_any};
 
 /// What a [`Pool`] holds, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -82,6 +86,8 @@ struct State {
     arena: Arena,
     stats: PoolStats,
     caching: bool,
+    /// Callers that may be waiting for memory, to be roused by the next free.
+    sleepers: Vec<Weak<Sleeper>>,
 }
 
 impl State {
@@ -105,7 +111,12 @@ impl Cache {
         }
         let stats = PoolStats { cap, ..PoolStats::default() };
         Self {
-            state: Mutex::new(State { arena: Arena::new(rules.splittable), stats, caching: true }),
+            state: Mutex::new(State {
+                arena: Arena::new(rules.splittable),
+                stats,
+                caching: true,
+                sleepers: Vec::new(),
+            }),
             driver,
             rules,
             kind,
@@ -123,12 +134,12 @@ impl Cache {
     }
 
     /// Takes a non-zero number of bytes for use on `stream`, with the work that may still touch them.
-    /// `wait_for_more` waits for memory that is about to be freed, and says whether there was any.
+    /// `about_to_be_freed` frees what finished work still holds, and gives the work that holds more.
     pub(super) fn take(
         &self,
         bytes: usize,
         stream: Option<&Scheduler>,
-        wait_for_more: impl Fn() -> bool,
+        about_to_be_freed: impl Fn() -> Vec<Mark>,
     ) -> Result<(Block, Marks)> {
         let size = (bytes + self.rules.alignment - 1) & !(self.rules.alignment - 1);
         let reuse = |search| {
@@ -149,8 +160,9 @@ impl Cache {
         if size > limit {
             return Err(out_of_memory(Some(limit)));
         }
-        let mut may_wait = true;
+        let (sleeper, mut may_wait) = (Arc::<Sleeper>::default(), true);
         loop {
+            self.rouse_at_next_free(&sleeper);
             self.unfinished().iter().for_each(|mark| _ = mark.poll());
             self.state.lock().arena.merge_finished();
             if let Some(found) = reuse(Search::Quick) {
@@ -170,7 +182,12 @@ impl Cache {
                 return Err(out_of_memory(available));
             }
             // One more try follows even if nothing is out, since it may have come back just now.
-            may_wait = self.wait_for_any_block() || wait_for_more();
+            let mut awaited = about_to_be_freed();
+            awaited.extend(self.blocks_worth_waiting_for(size).iter().cloned());
+            may_wait = !awaited.is_empty();
+            if may_wait {
+                sleep_until_any(&awaited, &sleeper, None);
+            }
         }
     }
 
@@ -178,6 +195,9 @@ impl Cache {
         let mut state = self.state.lock();
         state.stats.live -= state.arena.size(id);
         state.arena.free(id, marks);
+        while let Some(sleeper) = state.sleepers.pop() {
+            sleeper.upgrade().inspect(|sleeper| sleeper.rouse());
+        }
         if !state.caching {
             let idle = Self::take_idle(&mut state);
             if !idle.is_empty() {
@@ -239,14 +259,19 @@ impl Cache {
         marks
     }
 
-    /// Waits for whichever freed block comes back first, and says whether any was out.
-    fn wait_for_any_block(&self) -> bool {
-        let mut earliest = Marks::default();
-        self.state.lock().arena.unfinished().for_each(|mark| earliest.add_earliest(mark));
-        if !earliest.is_empty() {
-            sleep_until_any(&earliest, &Arc::default(), None);
+    fn rouse_at_next_free(&self, sleeper: &Arc<Sleeper>) {
+        let sleepers = &mut self.state.lock().sleepers;
+        sleepers.retain(|sleeper| sleeper.strong_count() > 0);
+        sleepers.push(Arc::downgrade(sleeper));
+    }
+
+    /// When each stream next gives up a freed block, unless the live ones alone leave no room.
+    fn blocks_worth_waiting_for(&self, size: usize) -> Marks {
+        let (state, mut earliest) = (self.state.lock(), Marks::default());
+        if size <= state.stats.cap.saturating_sub(state.stats.live) {
+            state.arena.unfinished().for_each(|mark| earliest.add_earliest(mark));
         }
-        !earliest.is_empty()
+        earliest
     }
 
     fn take_idle(state: &mut State) -> Vec<(Box<dyn tensorlift_hal::Memory>, usize)> {

@@ -11,6 +11,8 @@ use super::{Access, Mark, Marks, Outcome, Usage, Use, Work, timeline::Timeline, 
 /// How a command bears on one allocation's poison.
 pub(super) struct Touch {
     pub poison: Arc<Poison>,
+    /// The last write to it, if that was on another stream, which may have faulted since.
+    pub source: Option<Mark>,
     pub writes: bool,
     pub replaces_all: bool,
 }
@@ -45,10 +47,13 @@ impl Entry {
     pub fn declare(&mut self, &Use { ref region, access }: &Use, usage: &mut Usage) {
         self.dependencies
             .extend(usage.conflicts(access).filter(|earlier| !earlier.same_stream(&self.mark)));
+        let source =
+            usage.conflicts(Access::Read).find(|writer| !writer.same_stream(&self.mark)).cloned();
         usage.record(access, &self.mark);
         let replaces_all = access == Access::Overwrite && region.is_whole();
         self.touches.push(Touch {
             poison: usage.poison(),
+            source,
             writes: access != Access::Read,
             replaces_all,
         });
@@ -126,7 +131,12 @@ impl Entry {
         }
         let mut inputs = self.touches.iter().filter(|touch| !touch.replaces_all);
         inputs
-            .find_map(|touch| touch.poison.get())
+            .find_map(|touch| {
+                touch
+                    .poison
+                    .get()
+                    .or_else(|| Some(origin.error(touch.source.as_ref()?.result().err()?)))
+            })
             .map_or(Ok(()), |cause| Err(origin.error(ErrorKind::Poisoned(cause))))
     }
 

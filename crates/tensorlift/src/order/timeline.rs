@@ -127,9 +127,12 @@ impl Timeline {
     }
 
     /// The oldest fence still ahead of command `number`'s end.
-    fn next_fence(&self, number: u64) -> Option<(u64, Arc<dyn Fence>)> {
-        let mut state = self.state.lock();
-        self.cover(&mut state, number)?;
+    fn next_fence(
+        &self,
+        state: &mut MutexGuard<'_, State>,
+        number: u64,
+    ) -> Option<(u64, Arc<dyn Fence>)> {
+        self.cover(state, number)?;
         state.fences.front().cloned()
     }
 
@@ -181,8 +184,10 @@ impl Timeline {
                 state.watched = false;
                 return;
             };
+            // Chosen under the same lock, it is no later than any waiter's.
+            let fence = self.next_fence(&mut state, wanted);
             drop(state);
-            match self.next_fence(wanted) {
+            match fence {
                 Some(fence) => self.block_on(fence),
                 None if wanted > self.finished() => self.drain(),
                 None => {}
@@ -218,10 +223,14 @@ impl Mark {
         self.number <= self.timeline.finished()
     }
 
+    fn next_fence(&self) -> Option<(u64, Arc<dyn Fence>)> {
+        self.timeline.next_fence(&mut self.timeline.state.lock(), self.number)
+    }
+
     /// Whether it has passed, by the driver's word.
     pub fn poll(&self) -> bool {
         while !self.passed() {
-            let Some((covered, fence)) = self.timeline.next_fence(self.number) else { break };
+            let Some((covered, fence)) = self.next_fence() else { break };
             match fence.poll() {
                 Ok(true) => self.timeline.retire(covered),
                 Ok(false) => break,
@@ -253,7 +262,7 @@ impl Mark {
                 return false;
             }
             self.poll() || {
-                next = self.timeline.next_fence(self.number).map(|(_, fence)| fence);
+                next = self.next_fence().map(|(_, fence)| fence);
                 false
             }
         })
@@ -261,7 +270,7 @@ impl Mark {
 
     pub fn sleep(&self) {
         while !self.passed() {
-            if let Some(fence) = self.timeline.next_fence(self.number) {
+            if let Some(fence) = self.next_fence() {
                 self.timeline.block_on(fence);
             } else {
                 sleep_until_any(std::slice::from_ref(self), &Arc::default(), None);
@@ -278,8 +287,13 @@ impl Mark {
         let mut state = self.timeline.state.lock();
         state.arrivals += 1;
         let key = (self.number, state.arrivals);
-        state.waiters.insert(key, waker);
-        self.timeline.start_watching(&mut state);
+        if self.passed() {
+            // The watcher may already be asleep on a later fence.
+            chores::spawn(move || waker.wake());
+        } else {
+            state.waiters.insert(key, waker);
+            self.timeline.start_watching(&mut state);
+        }
         key
     }
 

@@ -5,6 +5,7 @@ use std::{ptr::with_exposed_provenance_mut as pointer, sync::Arc};
 use smallvec::smallvec;
 use tensorlift_core::{
     DType, ErrorKind, Origin, Result, crew,
+    layout::Layout,
     rows::{self, RowLayout, RowWay, Rows},
 };
 use tensorlift_kernel::rows::{Key, plan, scratch_words};
@@ -13,7 +14,9 @@ use super::{Any, Int, Tensor, TensorKind, View};
 use crate::{
     Pending,
     compute::{Prepared, Task},
-    order::{Access, Outcome, Use, Uses},
+    order::{Access, Command, Outcome, Use, Uses},
+    pending::Step,
+    transfer::expect_zero,
 };
 
 /// # Rows by index
@@ -85,40 +88,101 @@ impl<K: TensorKind> Tensor<K> {
             indices.as_kind::<Int>()?.on(&self.stream)?.contiguous()?,
             rows.on(&self.stream)?.as_any(),
         );
-        let (table_rows, count) = (self.shape()[0], indices.len());
-        let out_of_range = move || origin.error(ErrorKind::IndexOutOfRange { rows: table_rows });
-        if rows.is_empty() || table_rows == 0 {
-            return Ok(Pending::ready(
-                origin,
-                if count > 0 && table_rows == 0 { Err(out_of_range()) } else { Ok(()) },
-            ));
+        let out_of_range = ErrorKind::IndexOutOfRange { rows: self.shape()[0] };
+        if self.shape()[0] == 0 && !indices.is_empty() {
+            return Err(origin.error(out_of_range));
         }
+        if rows.is_empty() {
+            return Ok(Pending::ready(origin, Ok(())));
+        }
+        let target = if way == RowWay::Gather { &rows.view } else { &self.view };
+        target.layout.check_writable(1).map_err(|kind| origin.error(kind))?;
+        let (table, indices) = match as_matrix(&self.as_any(), self.shape()[0]) {
+            Some(table) => (table, indices),
+            None => self.as_single_elements(&indices)?,
+        };
 
-        let (table, packed) = ((self.as_any(), table_rows), (rows, count));
-        let ((source, source_rows), (target, target_rows)) =
-            if way == RowWay::Gather { (table, packed) } else { (packed, table) };
-        target.view.layout.check_writable(1).map_err(|kind| origin.error(kind))?;
-        let source = as_matrix(&source, source_rows).map_or_else(
-            || source.duplicate()?.reshape([source_rows, source.len() / source_rows]),
-            Ok,
-        )?;
-        let is_apart = |view: &View| !target.view.span().overlaps(&view.span());
-        // A target with no such matrix, or that overlaps what is read, is written through a copy.
-        let in_place = as_matrix(&target, target_rows)
-            .filter(|_| is_apart(&source.view) && is_apart(&indices.view));
-        let copy = in_place.is_none().then(|| target.duplicate()).transpose()?;
-        let matrix = in_place
-            .or_else(|| as_matrix(copy.as_ref()?, target_rows))
-            .expect("a contiguous tensor is a matrix");
+        // Whatever is read is copied first if it overlaps what is written.
+        let apart = |read: &Tensor| {
+            if target.span().overlaps(&read.view.span()) {
+                read.duplicate()
+            } else {
+                Ok(read.clone())
+            }
+        };
+        let (indices, matrix) = (apart(&indices.as_any())?, as_matrix(&rows, indices.len()));
+        let dense = [indices.len(), table.shape()[1]];
+        let fault = match (way, matrix) {
+            (RowWay::Scatter, Some(matrix)) => {
+                queue(way, &table, &apart(&matrix)?, &indices, outcome)?
+            }
+            (RowWay::Scatter, None) => {
+                queue(way, &table, &rows.duplicate()?.reshape(dense)?, &indices, outcome)?
+            }
+            (RowWay::Gather, Some(matrix)) if !target.span().overlaps(&table.view.span()) => {
+                queue(way, &table, &matrix, &indices, outcome)?
+            }
+            (RowWay::Gather, _) => {
+                let gathered = Tensor::zeros(&self.stream, dense, self.view.dtype)?;
+                let fault = queue(way, &table, &gathered, &indices, outcome)?;
+                rows.copy_from(&gathered.reshape(&shape)?)?;
+                fault
+            }
+        };
 
-        let (table, packed) =
-            if way == RowWay::Gather { (&source, &matrix) } else { (&matrix, &source) };
-        let fault = queue(way, table, packed, &indices, outcome)?;
-        copy.iter().try_for_each(|copy| target.copy_from(copy))?;
-        outcome.check()?;
-        Ok(fault
-            .to_vec::<u32>()
-            .map(move |fault| if fault?[0] == 0 { Ok(()) } else { Err(out_of_range()) }))
+        // SAFETY: the work reads just the word.
+        let check = unsafe {
+            Command::new(
+                expect_zero(&fault.view.span(), origin, out_of_range),
+                smallvec![fault.view.read()],
+                outcome,
+            )
+        };
+        let (end, scheduler, outcome) =
+            (self.stream.enqueue(check), self.stream.scheduler.clone(), outcome.clone());
+        Ok(Pending::new(origin, move |pace| {
+            if pace.may_block() {
+                scheduler.issue_through(end.number);
+            }
+            Step::after(&end, || outcome.check_at(&end))
+        }))
+    }
+
+    /// For a non-empty table whose rows are not dense: its span as rows of one element, and the
+    /// position there of each element that `indices` pick.
+    fn as_single_elements(&self, indices: &Tensor<Int>) -> Result<(Tensor, Tensor<Int>)> {
+        let span = self.view.layout.span(1);
+        let layout = Layout::dense(&[span.len(), 1], 1, span.start)
+            .map_err(|kind| self.origin("index rows").error(kind))?;
+        let (rows, row_stride) = (self.shape()[0] as i64, self.strides()[0] as i64);
+
+        let mut in_row = Tensor::full(&self.stream, [], (self.offset() - span.start) as i64)?;
+        for (&extent, &stride) in self.shape().iter().zip(self.strides()).skip(1) {
+            let steps = Tensor::zeros(&self.stream, [extent], DType::I64)?;
+            self.stream
+                .write_owned(
+                    &steps.as_buffer()?,
+                    Vec::from_iter((0..extent as i64).map(|step| step * stride as i64)),
+                )
+                .detach()?;
+            in_row = Tensor::map(
+                [&in_row.unsqueeze(in_row.shape().len())?, &steps],
+                |[outer, step]| outer + step,
+            )?;
+        }
+        let operands =
+            [&indices.reshape([indices.len(), 1])?.as_any(), &in_row.reshape([in_row.len()])?];
+        let positions = Tensor::map(operands, |[index, in_row]| {
+            let index =
+                if index.dtype() == DType::U64 { index.min(i64::MAX as u64) } else { index }
+                    .cast(DType::I64);
+            let row = index.lt(0).select(index + rows, index);
+            (row.ge(0) & row.lt(rows)).select(row * row_stride + in_row, i64::MAX)
+        })?;
+        Ok((
+            Tensor::new(&self.stream, self.view.with(self.view.dtype, layout)),
+            positions.try_into()?,
+        ))
     }
 }
 
@@ -136,7 +200,7 @@ fn queue(
     way: RowWay,
     table: &Tensor,
     packed: &Tensor,
-    indices: &Tensor<Int>,
+    indices: &Tensor,
     outcome: &Outcome,
 ) -> Result<Tensor> {
     let (stream, size, origin) = (&table.stream, table.view.dtype.size(), outcome.origin());

@@ -5,7 +5,6 @@ use std::ops::Range;
 use tensorlift_core::{
     Result, crew,
     host_copy::{self, Stores},
-    pages,
 };
 
 use super::link::Link;
@@ -43,10 +42,8 @@ impl Direct {
             if self.next == link.len() {
                 return Some(Step::Done(link.outcome.check()));
             }
-            let range = link.clip(
-                self.next,
-                if pace.may_block() { link.len() } else { link.threads() * pages::HUGE },
-            );
+            let range =
+                link.clip(self.next, if pace.may_block() { link.len() } else { link.copy_ahead() });
             link.before(&range);
             match self.try_copy(link, range.clone()) {
                 Ok(Ok(())) => {
@@ -96,8 +93,8 @@ impl Direct {
 /// The regions must be ordered for this access.
 fn copy(link: &Link<'_>, range: Range<usize>) -> Result<()> {
     let stores = Stores::for_size(link.len());
-    let step = host_copy::piece_size(link.len());
-    let threads = if link.len() > 2 * step { link.threads() } else { 1 };
+    let step = host_copy::piece_size(range.len());
+    let threads = if range.len() > 2 * step { link.threads() } else { 1 };
     crew::for_each(threads, crew::pieces(range, step), |piece| {
         for part in
             link.regions.overlapping(piece.clone()).take_while(|_| link.outcome.check().is_ok())

@@ -28,8 +28,8 @@ pub enum Part {
         first: *mut u8,
         walk: Arc<Strided>,
         packed_size: usize,
-        /// Whether it is runs of bytes, copied as they are.
-        is_plain: bool,
+        /// See [`HostSide::cost`].
+        cost: usize,
     },
     File(FileRange),
     /// A file's elements, read as another dtype.
@@ -88,19 +88,24 @@ impl<'a> HostSide<'a> {
         self.parts.all().all(|part| matches!(part.item, Part::Memory(_) | Part::Strided { .. }))
     }
 
+    /// About how many times longer a byte takes than in a plain copy: a power of two, up to 64.
+    pub fn cost(&self) -> usize {
+        let cost = |part: &Part| match *part {
+            Part::Memory(_) | Part::File(_) => 1,
+            Part::Strided { cost, .. } => cost.min(64).next_power_of_two(),
+            Part::CastFile { .. } => 2,
+        };
+        self.parts.all().map(|part| cost(part.item)).max().unwrap_or(1)
+    }
+
     /// How `threads` threads should store what they stage.
     pub fn stores(&self, threads: usize) -> Stores {
-        let converts = || {
-            self.parts.all().any(|part| {
-                matches!(part.item, Part::Strided { is_plain: false, .. } | Part::CastFile { .. })
-            })
-        };
         match (self.way, self.len()) {
             (Way::Down, bytes) => Stores::for_size(bytes),
             (Way::Up, ..=MOST_CACHED) => Stores::Cached,
             // Streaming crosses the memory bus three times, which slows the link of a long upload.
             // Sharing crosses it once, but keeps up only on many threads with nothing else to do.
-            (Way::Up, FEWEST_SHARED..) if threads >= SHARING_THREADS && !converts() => {
+            (Way::Up, FEWEST_SHARED..) if threads >= SHARING_THREADS && self.cost() == 1 => {
                 Stores::Shared
             }
             (Way::Up, _) => Stores::Streaming,

@@ -25,6 +25,24 @@ pub(super) fn run(device: &Device, origin: Origin, ends: Ends<'_>) -> Result<()>
     })?
 }
 
+/// Work that fails with `error` unless `word`, four bytes, is zero.
+///
+/// # Safety
+/// Its command must declare that it reads the word.
+pub(crate) unsafe fn expect_zero(word: &Region, origin: Origin, error: ErrorKind) -> Work {
+    // SAFETY: only the job uses this.
+    let word = unsafe { word.unowned() };
+    Work::Job(Box::new(move || {
+        let (device, mut value) = (word.device().clone(), [0u32]);
+        run(
+            &device,
+            origin,
+            Ends::plain(HostSide::sink(&mut value), Spans::one(word.len(), word)),
+        )?;
+        if value == [0] { Ok(()) } else { Err(origin.error(error)) }
+    }))
+}
+
 /// A copy between devices that cannot reach each other.
 ///
 /// # Safety

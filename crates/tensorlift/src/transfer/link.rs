@@ -42,10 +42,10 @@ impl<'a> Ends<'a> {
         Self { host, regions, relay: None }
     }
 
-    /// The caller's device memory that the whole transfer uses.
+    /// The device memory that the whole transfer uses.
     pub fn declared(&self) -> Uses {
         match &self.relay {
-            Some(relay) => relay.view.iter().cloned().collect(),
+            Some(relay) => relay.declared.clone(),
             None => uses(&self.regions, 0..self.regions.end(), self.host.way),
         }
     }
@@ -58,7 +58,7 @@ impl<'a> Ends<'a> {
         // SAFETY: the caller vouches for it.
         unsafe {
             match &mut self.relay {
-                Some(relay) => relay.forget_view(),
+                Some(relay) => relay.disown(&mut self.regions, self.host.way),
                 None => self.regions.items_mut().for_each(|region| *region = region.unowned()),
             }
         }
@@ -71,6 +71,7 @@ pub(super) struct Link<'a> {
     pub scheduler: Arc<Scheduler>,
     pub staging: Arc<Staging>,
     pub stores: Stores,
+    cost: usize,
     pub outcome: Outcome,
 }
 
@@ -91,8 +92,8 @@ impl<'a> Link<'a> {
         ends: Ends<'a>,
     ) -> Self {
         let staging = device.staging();
-        let stores = ends.host.stores(staging.settings.threads);
-        Self { ends, scheduler: scheduler.clone(), staging, stores, outcome }
+        let (stores, cost) = (ends.host.stores(staging.settings.threads), ends.host.cost());
+        Self { ends, scheduler: scheduler.clone(), staging, stores, cost, outcome }
     }
 
     pub fn start(self, until: Until) -> Pending<'a, ()> {
@@ -128,6 +129,7 @@ impl<'a> Link<'a> {
                 (None, _) => Step::Done(outcome.check()),
             }
         })
+        .needing_polls()
     }
 
     /// The chunks that may have slots at once. It bounds how long another stream's copy waits for the
@@ -159,7 +161,7 @@ impl<'a> Link<'a> {
 
     /// The bytes that the crew may have in hand. A poll finishes them before it returns.
     pub fn copy_ahead(&self) -> usize {
-        self.threads() << 20
+        (self.threads() << 20) / self.cost
     }
 
     pub fn uses(&self, range: Range<usize>) -> Uses {
@@ -169,7 +171,7 @@ impl<'a> Link<'a> {
     /// What could hold up a chunk for long.
     pub fn delays(&self, range: Range<usize>) -> Marks {
         let mut uses = self.uses(range);
-        uses.extend(self.relay.iter().filter_map(|relay| relay.view.clone()));
+        uses.extend(self.relay.iter().flat_map(|relay| relay.declared.clone()));
         self.scheduler.delays(&uses)
     }
 

@@ -29,7 +29,7 @@ mod upload;
 
 pub use file::{FileRange, Progress};
 pub use host_layout::HostLayout;
-pub(crate) use job::through_host;
+pub(crate) use job::{expect_zero, through_host};
 pub(crate) use lanes::Lanes;
 pub use memory_kinds::{Sink, Source};
 pub use settings::TransferSettings;

@@ -15,7 +15,7 @@ use crate::{
     Stream,
     compute::{Prepared, elementwise},
     memory::Region,
-    order::Use,
+    order::{Access, Use, Uses},
     tensor::View,
 };
 
@@ -23,10 +23,8 @@ const SLAB_BYTES: usize = 32 << 20;
 
 pub(super) struct Relay {
     passes: Spans<Prepared>,
-    /// Identifies the temporary.
-    temporary: usize,
-    /// The whole view, unless a job has declared it.
-    pub view: Option<Use>,
+    /// The whole view and the temporary, unless a job has declared them.
+    pub declared: Uses,
     /// Going down, where the slab that is in the temporary begins.
     packed: AtomicUsize,
 }
@@ -77,23 +75,26 @@ impl Relay {
             regions.push(start, bytes, temporary.slice(0..bytes));
         }
         let whole = if way == Way::Up { view.written() } else { view.read() };
-        Ok((
-            Self {
-                passes,
-                temporary: temporary.identity(),
-                view: Some(whole),
-                packed: AtomicUsize::new(usize::MAX),
-            },
-            regions,
-        ))
+        let declared =
+            Uses::from_iter([whole, Use { region: temporary, access: Access::Overwrite }]);
+        Ok((Self { passes, declared, packed: AtomicUsize::new(usize::MAX) }, regions))
     }
 
+    /// Lets go of the view and the temporary. `regions` are those that [`new`](Self::new) gave.
+    ///
     /// # Safety
-    /// From now on it must run only as part of a command that has declared the view.
-    pub unsafe fn forget_view(&mut self) {
-        self.view = None;
-        // SAFETY: the caller vouches for it.
-        self.passes.items_mut().for_each(|pass| unsafe { pass.keep_uses_of(self.temporary) });
+    /// From now on it must run only as part of a command that has declared both.
+    pub unsafe fn disown(&mut self, regions: &mut Spans<Region>, way: Way) {
+        let access = if way == Way::Up { Access::Read } else { Access::Overwrite };
+        // SAFETY: the caller vouches for it. The passes and the copies share one stand-in for the
+        // temporary, which keeps them in order.
+        unsafe {
+            let temporary = std::mem::take(&mut self.declared)[1].region.unowned();
+            for (region, pass) in regions.items_mut().zip(self.passes.items_mut()) {
+                *region = temporary.slice(0..region.len());
+                pass.redeclare(Use { region: region.clone(), access });
+            }
+        }
     }
 
     /// Where the slab that holds a byte of the line ends.

@@ -147,9 +147,17 @@ impl Route {
                 self.host_dtype,
                 self.packed,
             ));
-            let is_plain = self.copies_host_bits()
-                && self.host.operand().strides.last() == Some(&(self.packed.size() as isize));
-            Part::Strided { first, walk, packed_size: self.packed.size(), is_plain }
+            // Each element brings in the bytes up to the next, or at most a cache line.
+            let (size, step) = (
+                self.packed.size(),
+                self.host.operand().strides.last().map_or(0, |step| step.unsigned_abs()),
+            );
+            let cost = if self.copies_host_bits() && step == size {
+                1
+            } else {
+                (step.min(64) / size).max(2)
+            };
+            Part::Strided { first, walk, packed_size: size, cost }
         };
         // SAFETY: the part reaches just the host's elements, which the caller vouches for.
         let host =

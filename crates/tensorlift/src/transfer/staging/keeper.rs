@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use tensorlift_core::{ErrorKind, chores};
 
-use super::{Claim, Holder, SMALL_SLOT, Staging, State};
+use super::{Claim, Holder, RETRY_AFTER, SMALL_SLOT, Staging, State};
 use crate::order::{Mark, Marks, sleep_until_any};
 
 /// How long a usable slot is kept for a transfer that is not being polled, while others wait.
@@ -103,6 +103,11 @@ impl Staging {
         self.grow_large(&mut state, hungry);
         state.contended = hungry > 0;
         state.keeper_running = !state.requests.is_empty();
+        let retry = state
+            .failure
+            .as_ref()
+            .map(|(at, _)| *at + RETRY_AFTER)
+            .filter(|_| hungry > 0 && state.large < self.max_large);
         let go_on = state.keeper_running;
         drop(state);
 
@@ -111,7 +116,7 @@ impl Staging {
         // New claims need their time limits before any sleep.
         if go_on && !granted {
             busy.iter().for_each(|mark| news.add_earliest(mark));
-            sleep_until_any(&news, &self.keeper, next_lapse);
+            sleep_until_any(&news, &self.keeper, next_lapse.into_iter().chain(retry).min());
         }
         go_on
     }

@@ -33,7 +33,7 @@ pub(super) const SMALL_SLOT: usize = 64 << 10;
 const RING_PER_THREAD: usize = 5 << 20;
 const MAX_GROWING: usize = 4;
 /// How long to make do with the slots that there are, after pinning has failed.
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub(crate) struct Staging {
     pub settings: TransferSettings,
