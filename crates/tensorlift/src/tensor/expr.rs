@@ -22,6 +22,8 @@ pub(super) struct Tape {
 /// `+`, `-`, `*` and `/` join it with another, or with a Rust number on either side. `&`, `|` and
 /// `!` are logical, and take anything but zero as true.
 ///
+/// A number on the left needs its suffix if a method is called on the result: `(1.0f32 - x).abs()`.
+///
 /// Two dtypes give the narrowest that holds both, and a float wins over an integer. An `i32`, `f32`
 /// or `f64` number takes the other side's dtype, except that a float with an integer gives f32.
 /// Dtypes narrower than 32 bits are computed in f32 or i32, and narrowed once, at the end or by

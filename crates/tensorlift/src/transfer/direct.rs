@@ -1,6 +1,9 @@
 //! Transfers with no staging, where the host can reach the device's memory.
 
-use std::ops::Range;
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use tensorlift_core::{
     Result, crew,
@@ -17,11 +20,19 @@ use crate::{
 /// takes its turn among them.
 const MAX_WAITS: u32 = 4;
 
+const ROUND_TIME: Duration = Duration::from_micros(500);
+
+fn first_round(link: &Link<'_>) -> usize {
+    (link.copy_ahead() / 4).next_power_of_two()
+}
+
 pub(super) struct Direct {
     /// Where the bytes not yet copied begin.
     pub next: usize,
     may_wait: bool,
     waits: u32,
+    /// The bytes to copy in one go within a poll. It follows the speed seen so far.
+    round: usize,
     waiting_for: Option<Mark>,
     started: bool,
 }
@@ -30,7 +41,14 @@ impl Direct {
     /// `may_wait` is false for a transfer that should queue behind earlier work and not wait for it.
     pub fn new(link: &Link<'_>, may_wait: bool) -> Option<Self> {
         let in_reach = link.regions.all().all(|part| part.item.pointer().is_some());
-        in_reach.then_some(Self { next: 0, may_wait, waits: 0, waiting_for: None, started: false })
+        in_reach.then_some(Self {
+            next: 0,
+            may_wait,
+            waits: 0,
+            round: first_round(link),
+            waiting_for: None,
+            started: false,
+        })
     }
 
     /// `None` if the rest must be staged.
@@ -43,11 +61,21 @@ impl Direct {
                 return Some(Step::Done(link.outcome.check()));
             }
             let range =
-                link.clip(self.next, if pace.may_block() { link.len() } else { link.copy_ahead() });
+                link.clip(self.next, if pace.may_block() { link.len() } else { self.round });
             link.before(&range);
+            let start = (range.end < link.len()).then(Instant::now);
             match self.try_copy(link, range.clone()) {
                 Ok(Ok(())) => {
                     (self.next, self.waits) = (range.end, 0);
+                    match start.map(|start| start.elapsed()) {
+                        Some(time) if time < ROUND_TIME / 2 && range.len() == self.round => {
+                            self.round *= 2
+                        }
+                        Some(time) if time > ROUND_TIME => {
+                            self.round = (self.round / 2).max(first_round(link))
+                        }
+                        _ => {}
+                    }
                     self.waiting_for = link.after(&range).filter(|_| self.may_wait);
                 }
                 Ok(Err(error)) => return Some(Step::Done(Err(error))),
