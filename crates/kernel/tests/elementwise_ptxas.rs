@@ -1,16 +1,15 @@
 //! Every kind of elementwise plan assembles, and keeps its values in registers.
 
-use std::{collections::HashSet, process::Command};
+mod assembler;
+
+use std::collections::HashSet;
 
 use tensorlift_core::{
     DType::{self, *},
     program::{Binary, Node, Program, Unary},
     walk::{Operand, Walk},
 };
-use tensorlift_kernel::{
-    elementwise::{Key, plan},
-    ptx,
-};
+use tensorlift_kernel::elementwise::{Key, plan};
 
 /// `strides` has an entry for each operand, the output first.
 fn key(program: &Program, shape: &[usize], strides: &[&[isize]]) -> Key {
@@ -61,17 +60,5 @@ fn keys() -> HashSet<Key> {
 #[test]
 #[ignore = "needs ptxas on PATH"]
 fn each_kind_of_plan_assembles_without_spills() {
-    let folder = tempfile::tempdir().unwrap();
-    let source = folder.path().join("kernel.ptx");
-    for key in keys() {
-        std::fs::write(&source, ptx::print(&key.kernel(), (9, 0))).unwrap();
-        let mut ptxas = Command::new("ptxas");
-        ptxas
-            .args(["-arch=sm_90", "-v", "-o"])
-            .arg(folder.path().join("kernel.cubin"))
-            .arg(&source);
-        let output = ptxas.output().expect("ptxas is on PATH");
-        let log = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success() && log.contains(" 0 bytes spill stores"), "{key:?}\n{log}");
-    }
+    keys().iter().for_each(|key| assembler::assemble(&key.kernel()));
 }

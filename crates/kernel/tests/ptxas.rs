@@ -1,29 +1,15 @@
 //! NVIDIA's assembler accepts every instruction that the printer writes.
 
-use std::{fs, process::Command};
+mod assembler;
 
 use tensorlift_core::{
     DType::{self, Bool, F32, F64, I32, I64, U8, U32, U64},
     Kind,
 };
-use tensorlift_kernel::{Builder, Kernel, Value, ptx};
-
-const CAPABILITIES: [(u32, u32); 5] = [(5, 0), (7, 5), (8, 0), (8, 9), (9, 0)];
+use tensorlift_kernel::{Builder, Kernel, Value};
 
 fn assemble(name: &str, describe: impl FnOnce(&Builder)) {
-    let kernel = Kernel::build(name, describe).unwrap();
-    let folder = tempfile::tempdir().unwrap();
-    let source = folder.path().join("kernel.ptx");
-    for (major, minor) in CAPABILITIES {
-        fs::write(&source, ptx::print(&kernel, (major, minor))).unwrap();
-        let output = Command::new("ptxas")
-            .args([&format!("-arch=sm_{major}{minor}"), "--warning-as-error", "-o"])
-            .args([&folder.path().join("kernel.cubin"), &source])
-            .output()
-            .expect("ptxas must be on PATH");
-        let log = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success(), "{name} for sm_{major}{minor}:\n{log}");
-    }
+    assembler::assemble(&Kernel::build(name, describe).unwrap());
 }
 
 /// Stores each value, so that none is dead code.

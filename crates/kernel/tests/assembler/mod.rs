@@ -6,7 +6,8 @@ use tensorlift_kernel::{Kernel, ptx};
 
 const CAPABILITIES: [(u32, u32); 5] = [(5, 0), (7, 5), (8, 0), (8, 9), (9, 0)];
 
-/// Panics unless `ptxas` takes the kernel, with no warning, for each generation of devices.
+/// Panics unless `ptxas` takes the kernel for each generation of devices, with no warning, and
+/// keeps its values in registers.
 pub fn assemble(kernel: &Kernel) {
     let name = kernel.name();
     let folder = tempfile::tempdir().unwrap();
@@ -14,7 +15,8 @@ pub fn assemble(kernel: &Kernel) {
     for (major, minor) in CAPABILITIES {
         fs::write(&source, ptx::print(kernel, (major, minor))).unwrap();
         let output = Command::new("ptxas")
-            .args([&format!("-arch=sm_{major}{minor}"), "--warning-as-error", "-o"])
+            .arg(format!("-arch=sm_{major}{minor}"))
+            .args(["--warn-on-spills", "--warning-as-error", "-o"])
             .args([&folder.path().join("kernel.cubin"), &source])
             .output()
             .expect("ptxas must be on PATH");
