@@ -21,6 +21,8 @@ pub type Lanes = SmallVec<[Id; 4]>;
 pub struct Function {
     pub params: Vec<Param>,
     pub block_size: Option<[u32; 3]>,
+    /// Whether the compiler should use the registers it likes, though fewer blocks then fit.
+    pub spends_registers: bool,
     /// The size of each static shared array.
     pub shared_bytes: Vec<usize>,
     pub has_dynamic_shared: bool,
@@ -32,12 +34,31 @@ pub struct Function {
 #[derive(Clone, Debug)]
 pub enum Statement {
     Let(Id, Op),
-    Assign { variable: Id, value: Id },
+    Assign {
+        variable: Id,
+        value: Id,
+    },
     Load(Place, Lanes),
     Store(Place, Lanes),
+    /// A load into `lanes` and their store, which may be delayed until the next barrier.
+    Stage {
+        from: Place,
+        to: Place,
+        lanes: Lanes,
+    },
     AtomicMax(Place, Id),
-    If { condition: Id, then: Vec<Statement>, otherwise: Vec<Statement> },
-    Loop { counter: Id, start: Id, end: Id, step: Id, body: Vec<Statement> },
+    If {
+        condition: Id,
+        then: Vec<Statement>,
+        otherwise: Vec<Statement>,
+    },
+    Loop {
+        counter: Id,
+        start: Id,
+        end: Id,
+        step: Id,
+        body: Vec<Statement>,
+    },
     Barrier,
 }
 

@@ -189,6 +189,21 @@ impl<'k> Array<'k> {
         builder.push(Statement::Store(place, lanes));
     }
 
+    /// Copies a vector of a read-only buffer to this shared array, by the rules of
+    /// [`Self::load_vector`]. It arrives by the next barrier that is described after it, and until
+    /// then no thread may use its place.
+    pub(crate) fn stage_vector(
+        self,
+        index: Value<'k>,
+        source: Self,
+        from: Value<'k>,
+        lanes: usize,
+    ) {
+        let (from, to) = (source.place(from, lanes), self.place(index, lanes));
+        let lanes = (0..lanes).map(|_| self.builder.declare(self.dtype).id).collect();
+        self.builder.push(Statement::Stage { from, to, lanes });
+    }
+
     /// Raises one element of a u32 buffer to at least `value`, whatever other threads do to it in
     /// the same way. It orders no other access, so read the result in a later launch.
     pub fn atomic_max(self, index: impl Operand<'k>, value: impl Operand<'k>) {

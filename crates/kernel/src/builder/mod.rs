@@ -61,6 +61,12 @@ impl Builder {
         self.require(earlier.is_none(), || "the block size is declared twice".into());
     }
 
+    /// Tells the compiler not to save registers for the sake of more blocks on a multiprocessor.
+    /// The kernel must declare its block size.
+    pub(crate) fn spend_registers(&self) {
+        self.state.borrow_mut().function.spends_registers = true;
+    }
+
     /// This thread's position in its block, as a u32. Axes 0, 1 and 2 are x, y and z.
     pub fn thread_id(&self, axis: usize) -> Value<'_> {
         self.position(Position::ThreadId, axis)

@@ -10,6 +10,8 @@ use super::THREADS;
 use crate::{Builder, LaunchSize, Value};
 
 const MAX_GRID_X: usize = i32::MAX as usize;
+/// A small divisor times any of its dividends is less than this.
+const SMALL_PRODUCT: usize = 1 << 31;
 
 /// u32 if every count and position leaves its top bit free, as [`Divisor`] needs, and else u64.
 pub fn index_dtype(walk: &Walk) -> DType {
@@ -65,27 +67,53 @@ impl Values {
         extents.take(inner).for_each(|extent| self.divisor(dtype, extent));
     }
 
+    pub fn small_divisor(&mut self, divisor: usize) {
+        let multiplier = SMALL_PRODUCT.div_ceil(divisor);
+        self.0.extend([divisor, divisor.wrapping_neg(), multiplier].map(|value| value as u64));
+    }
+
+    pub fn small_axes(&mut self, extents: impl ExactSizeIterator<Item = usize>) {
+        let inner = extents.len().saturating_sub(1);
+        extents.take(inner).for_each(|extent| self.small_divisor(extent));
+    }
+
     pub fn layout(&mut self, offset: usize, strides: impl Iterator<Item = isize>) {
         self.scalar(offset);
+        self.strides(strides);
+    }
+
+    pub fn strides(&mut self, strides: impl Iterator<Item = isize>) {
         strides.for_each(|stride| self.0.push(stride as u64));
     }
 }
 
-/// Divides by multiplying, after Granlund and Montgomery. A dividend's top bit must be clear.
+/// Divides by multiplying. A dividend's top bit must be clear.
 pub struct Divisor<'k> {
     pub value: Value<'k>,
+    negated: Value<'k>,
     multiplier: Value<'k>,
-    shift: Value<'k>,
+    /// For the method of Granlund and Montgomery. A small divisor needs none.
+    shift: Option<Value<'k>>,
 }
 
 impl<'k> Divisor<'k> {
     pub fn declare(k: &'k Builder, dtype: DType) -> Self {
-        Self { value: k.scalar(dtype), multiplier: k.scalar(dtype), shift: k.scalar(DType::U32) }
+        let (value, multiplier, shift) = (k.scalar(dtype), k.scalar(dtype), k.scalar(DType::U32));
+        Self { value, negated: -value, multiplier, shift: Some(shift) }
+    }
+
+    /// A cheaper one for counts within a tile, which are too small to reach `SMALL_PRODUCT`.
+    pub fn declare_small(k: &'k Builder) -> Self {
+        let [value, negated, multiplier] = [DType::U32; 3].map(|dtype| k.scalar(dtype));
+        Self { value, negated, multiplier, shift: None }
     }
 
     pub fn div_rem(&self, dividend: Value<'k>) -> (Value<'k>, Value<'k>) {
-        let quotient = (dividend.mul_hi(self.multiplier) + dividend) >> self.shift;
-        (quotient, dividend - quotient * self.value)
+        let quotient = match self.shift {
+            Some(shift) => (dividend.mul_hi(self.multiplier) + dividend) >> shift,
+            None => (dividend * 2).mul_hi(self.multiplier),
+        };
+        (quotient, quotient * self.negated + dividend)
     }
 }
 
@@ -97,6 +125,10 @@ pub struct Axes<'k> {
 impl<'k> Axes<'k> {
     pub fn declare(k: &'k Builder, dtype: DType, rank: usize) -> Self {
         Self { inner: (1..rank).map(|_| Divisor::declare(k, dtype)).collect() }
+    }
+
+    pub fn declare_small(k: &'k Builder, rank: usize) -> Self {
+        Self { inner: (1..rank).map(|_| Divisor::declare_small(k)).collect() }
     }
 
     /// The coordinates of the element with this number.
@@ -120,7 +152,13 @@ pub struct Layout<'k> {
 
 impl<'k> Layout<'k> {
     pub fn declare(k: &'k Builder, dtype: DType, rank: usize) -> Self {
-        Self { offset: k.scalar(dtype), strides: (0..rank).map(|_| k.scalar(dtype)).collect() }
+        Self::declare_strides(k.scalar(dtype), rank)
+    }
+
+    /// Takes an offset that the kernel has already.
+    pub fn declare_strides(offset: Value<'k>, rank: usize) -> Self {
+        let stride = |_| offset.builder().scalar(offset.dtype());
+        Self { offset, strides: (0..rank).map(stride).collect() }
     }
 
     pub fn at(&self, coordinates: &[Value<'k>]) -> Value<'k> {

@@ -102,6 +102,10 @@ impl<'a> Machine<'a> {
                 }
                 Statement::Load(place, ref lanes) => self.load(place, lanes, active)?,
                 Statement::Store(place, ref lanes) => self.store(place, lanes, active)?,
+                Statement::Stage { from, to, ref lanes } => {
+                    self.load(from, lanes, active)?;
+                    self.store(to, lanes, active)?;
+                }
                 Statement::AtomicMax(place, value) => self.atomic_max(place, value, active)?,
                 Statement::If { condition, ref then, ref otherwise } => {
                     let (taken, rest): (Vec<_>, Vec<_>) =

@@ -2,10 +2,13 @@
 
 use tensorlift_core::DType;
 
-use super::printer::{Class, Location, Printer, Register, type_name};
+use super::{
+    Target,
+    printer::{Class, Location, Printer, Register, type_name},
+};
 use crate::{
     Param,
-    ir::{Id, Memory, Place, Slot},
+    ir::{Id, Memory, Place, Slot, VECTOR_BYTES},
 };
 
 /// How the lanes of an access lie in registers.
@@ -69,6 +72,28 @@ impl Printer<'_> {
             lanes.chunks(lanes_per_register).map(|group| self.pack(group)).collect();
         let (space, address) = self.address(place, dtype);
         emit!(self, "st.{space}{suffix} [{address}], {}", register_list(&registers));
+    }
+
+    /// An asynchronous copy holds neither registers nor lines of the L1 cache while it is in flight.
+    pub fn stage(&mut self, from: Place, to: Place, lanes: &[Id]) {
+        let dtype = self.dtype(lanes[0]);
+        if dtype.size() * lanes.len() == VECTOR_BYTES && self.try_target(Target::Sm80) {
+            let [(_, from), (_, to)] = [from, to].map(|place| self.address(place, dtype));
+            // Neighbouring blocks want the rest of the line.
+            let hint = if self.try_target(Target::Sm90) { ".L2::128B" } else { "" };
+            emit!(self, "cp.async.cg.shared.global{hint} [{to}], [{from}], {VECTOR_BYTES}");
+            self.copies_async = true;
+        } else {
+            self.load(from, lanes);
+            self.store(to, lanes);
+        }
+    }
+
+    pub fn barrier(&mut self) {
+        if self.copies_async {
+            emit!(self, "cp.async.wait_all");
+        }
+        emit!(self, "bar.sync 0");
     }
 
     pub fn atomic_max(&mut self, place: Place, value: Id) {

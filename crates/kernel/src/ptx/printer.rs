@@ -88,6 +88,8 @@ pub struct Printer<'a> {
     constants: Vec<Option<u64>>,
     /// For a register that a narrow float was rounded into, its dtype and the f32 it came from.
     pub rounded: HashMap<Register, (DType, Register)>,
+    /// Whether an asynchronous copy has been printed.
+    pub copies_async: bool,
 }
 
 impl<'a> Printer<'a> {
@@ -102,6 +104,7 @@ impl<'a> Printer<'a> {
             locations: vec![None; function.dtypes.len()],
             constants: vec![None; function.dtypes.len()],
             rounded: HashMap::new(),
+            copies_async: false,
         }
     }
 
@@ -122,6 +125,9 @@ impl<'a> Printer<'a> {
         self.line(format_args!(".visible .entry {ENTRY}({})", params.join(",")));
         if let Some([x, y, z]) = function.block_size {
             self.line(format_args!(".reqntid {x}, {y}, {z}"));
+        }
+        if function.spends_registers {
+            self.line(".minnctapersm 1");
         }
         self.line("{");
         for (class, count) in Class::ALL.into_iter().zip(self.registers).filter(|&(_, n)| n > 0) {
@@ -218,6 +224,7 @@ impl<'a> Printer<'a> {
                 }
                 Statement::Load(place, ref lanes) => self.load(place, lanes),
                 Statement::Store(place, ref lanes) => self.store(place, lanes),
+                Statement::Stage { from, to, ref lanes } => self.stage(from, to, lanes),
                 Statement::AtomicMax(place, value) => self.atomic_max(place, value),
                 Statement::If { condition, ref then, ref otherwise } => {
                     self.branch(condition, then, otherwise);
@@ -227,7 +234,7 @@ impl<'a> Printer<'a> {
                     self.place(counter, register.into());
                     self.repeat(register, end, step, body);
                 }
-                Statement::Barrier => emit!(self, "bar.sync 0"),
+                Statement::Barrier => self.barrier(),
             }
         }
     }

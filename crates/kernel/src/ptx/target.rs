@@ -10,7 +10,7 @@ pub enum Target {
     Sm50,
     /// Schedules threads independently, which a module for an older target opts out of.
     Sm70,
-    /// Rounds to bf16, and has a minimum and maximum that keep NaN.
+    /// Rounds to bf16, copies asynchronously, and has a minimum and maximum that keep NaN.
     Sm80,
     /// Converts fp8. So does sm_89, but only from PTX 8.1, which CUDA 12.0 refuses.
     Sm90,

@@ -18,8 +18,9 @@ use super::{
     plan,
 };
 use crate::{
-    Kernel,
+    Builder, Kernel,
     interpret::{self, Argument},
+    ptx,
 };
 
 fn is_tiled(key: &Key) -> bool {
@@ -87,7 +88,7 @@ fn random_permutations_match_a_plain_loop() {
     let rng = &mut Rng::with_seed(2);
     let mut tiled = 0;
     for _ in 0..200 {
-        let (rank, elements) = (rng.usize(2..7), pick(rng, &[1000, 9000, 20_000, 50_000]));
+        let (rank, elements) = (rng.usize(2..7), pick(rng, &[1000, 9000, 20_000, 70_000]));
         let shape = random::shape(rng, rank, elements);
         let (from, to) = (pick(rng, &DType::ALL), pick(rng, &DType::ALL));
         let program = match rng.usize(..6) {
@@ -183,33 +184,62 @@ fn huge_walks_fit_the_grid() {
     }
 }
 
+/// A kernel that stores the quotient and the remainder of its first scalar.
+fn division(dtype: DType, declare: impl FnOnce(&Builder) -> Divisor<'_>) -> Kernel {
+    let kernel = Kernel::build("divide", |k| {
+        let (output, dividend) = (k.output(U64), k.scalar(dtype));
+        let (quotient, remainder) = declare(k).div_rem(dividend);
+        output.store(0, quotient.cast(U64));
+        output.store(1, remainder.cast(U64));
+    });
+    kernel.unwrap()
+}
+
+/// Divides awkward numbers of up to `bits` bits, where `most` gives a divisor's greatest dividend.
+fn check_division(
+    kernel: &Kernel,
+    bits: u32,
+    most: impl Fn(u64) -> u64,
+    encode: impl Fn(&mut Values, usize),
+) {
+    let rng = &mut Rng::with_seed(5);
+    for _ in 0..2000 {
+        let power = 1 << rng.u32(..bits);
+        let near_powers = [power, power + 1, 2 * power - 1, rng.u64(power..2 * power)];
+        let divisor = pick(rng, &near_powers);
+        let most = most(divisor);
+        let multiple = most / divisor * divisor;
+        let dividends = [most, multiple, multiple - 1, rng.u64(..most)];
+        let dividend = pick(rng, &dividends);
+        let (mut output, mut values) = ([0u64; 2], Values::default());
+        values.scalar(dividend as usize);
+        encode(&mut values, divisor as usize);
+        let mut arguments = vec![buffer(&mut output)];
+        arguments.extend(values.0.into_iter().map(Argument::Scalar));
+        // SAFETY: the one buffer is a local array that nothing else uses meanwhile.
+        unsafe { interpret::run(kernel, [1; 3], [1; 3], 0, &arguments) }.unwrap();
+        assert_eq!(output, [dividend / divisor, dividend % divisor]);
+    }
+}
+
 #[test]
 fn division_by_multiplying_is_exact() {
-    let rng = &mut Rng::with_seed(5);
     for (dtype, bits) in [(U32, 31), (U64, 63)] {
-        let kernel = Kernel::build("divide", |k| {
-            let (output, dividend) = (k.output(U64), k.scalar(dtype));
-            let (quotient, remainder) = Divisor::declare(k, dtype).div_rem(dividend);
-            output.store(0, quotient.cast(U64));
-            output.store(1, remainder.cast(U64));
-        });
-        let (kernel, most) = (kernel.unwrap(), (1u64 << bits) - 1);
-        for _ in 0..2000 {
-            let power = 1 << rng.u32(..bits);
-            let near_powers = [power, power + 1, 2 * power - 1, rng.u64(power..2 * power)];
-            let divisor = pick(rng, &near_powers);
-            let multiple = most / divisor * divisor;
-            let dividends = [most, multiple, multiple - 1, rng.u64(..most)];
-            let dividend = pick(rng, &dividends);
-            let (mut output, mut values) = ([0u64; 2], Values::default());
-            values.scalar(dividend as usize);
-            values.divisor(dtype, divisor as usize);
-            let mut arguments = vec![buffer(&mut output)];
-            arguments.extend(values.0.into_iter().map(Argument::Scalar));
-            // SAFETY: the one buffer is a local array that nothing else uses meanwhile.
-            unsafe { interpret::run(&kernel, [1; 3], [1; 3], 0, &arguments) }.unwrap();
-            assert_eq!(output, [dividend / divisor, dividend % divisor]);
-        }
+        let kernel = division(dtype, |k| Divisor::declare(k, dtype));
+        check_division(&kernel, bits, |_| (1 << bits) - 1, |values, by| values.divisor(dtype, by));
+    }
+    let kernel = division(U32, |k| Divisor::declare_small(k));
+    check_division(&kernel, 15, |divisor| ((1 << 31) - 1) / divisor, Values::small_divisor);
+}
+
+#[test]
+fn asynchronous_copies_are_awaited_and_only_on_devices_that_have_them() {
+    let kernel = key(&permutation(U8, U8, &[1001, 777], &[1, 0])).kernel();
+    assert!(!ptx::print(&kernel, (7, 5)).contains("cp.async"));
+    for capability in [(8, 0), (9, 0)] {
+        let text = ptx::print(&kernel, capability);
+        let order = ["cp.async.cg", "cp.async.wait_all", "bar.sync"].map(|part| text.rfind(part));
+        assert!(order[0].is_some() && order.is_sorted(), "{text}");
     }
 }
 

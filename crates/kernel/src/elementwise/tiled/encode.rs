@@ -1,9 +1,6 @@
 //! Writes a tile's values, in the order in which the kernel declares them.
 
-use tensorlift_core::{
-    DType::{self, U32},
-    walk::Dims,
-};
+use tensorlift_core::{DType, walk::Dims};
 
 use super::{
     Tiled,
@@ -16,6 +13,8 @@ use crate::elementwise::{VECTOR_BYTES, indexing::Values};
 const GROUP: usize = 16;
 /// The same where each gathers sixteen bytes from as many rows, and bank conflicts set the pace.
 const BYTE_GROUP: usize = 8;
+/// The same for half vectors of bytes, which the skew spreads over the banks within one run.
+const HALF_BYTE_GROUP: usize = 32;
 
 /// The kernel and its number of blocks.
 pub fn encode(tile: &Tile, index: DType, values: &mut Values) -> (Tiled, usize) {
@@ -30,13 +29,14 @@ pub fn encode(tile: &Tile, index: DType, values: &mut Values) -> (Tiled, usize) 
     runs(tile, &tile.tiling.read, &tile.read, &read_rows, &grid, values);
     runs(tile, &tile.tiling.write, &tile.write, &write_rows, &grid, values);
     values.scalar(tile.tiling.read.step() as usize);
-    values.divisor(U32, tile.vectors_per_read());
+    values.small_divisor(tile.vectors_per_read());
     places(tile, &read_rows, &write_rows, values);
     slots(tile, values);
 
     let tiled = Tiled {
         widths: tile.tiling.widths,
         ragged: !tile.write.aligned,
+        periodic: tile.period() < tile.write.len,
         grid_rank: grid.len(),
         read_rows_rank: read_rows.len(),
         write_rows_rank: write_rows.len(),
@@ -92,8 +92,8 @@ fn runs(
         values.scalar(with_halo);
         values.layout(volume(tile.tiling.shape, axes), grid.iter().map(shrinkage));
     }
-    values.axes(U32, rows.iter().map(|&axis| tile.extents[axis]));
-    values.layout(0, rows.iter().map(|&axis| strides[axis]));
+    values.small_axes(rows.iter().map(|&axis| tile.extents[axis]));
+    values.strides(rows.iter().map(|&axis| strides[axis]));
 }
 
 fn places(tile: &Tile, read_rows: &[usize], write_rows: &[usize], values: &mut Values) {
@@ -108,28 +108,30 @@ fn places(tile: &Tile, read_rows: &[usize], write_rows: &[usize], values: &mut V
     let row_start = |axis: &usize| if read_rows.contains(axis) { input.strides[*axis] } else { 0 };
 
     let run = tile.write.axes;
-    values.axes(U32, run.iter().map(|&axis| tile.extents[axis]));
-    values.layout(0, run.iter().map(|&axis| stride_among(read_rows, axis)));
-    values.layout(0, run.iter().map(row_start));
-    values.layout(0, run.iter().map(in_row));
+    values.small_axes(run.iter().map(|&axis| tile.extents[axis]));
+    values.strides(run.iter().map(|&axis| stride_among(read_rows, axis)));
+    values.strides(run.iter().map(row_start));
+    values.strides(run.iter().map(in_row));
     values.scalar(tile.table_len());
-    values.divisor(U32, tile.period());
+    values.small_divisor(tile.period());
     let (inner, outermost) = tile.write_axes();
     values.scalar(in_row(&outermost) as usize * (tile.period() / tile.volume(inner)));
-    values.layout(0, write_rows.iter().map(in_row));
+    values.strides(write_rows.iter().map(in_row));
 }
 
 fn slots(tile: &Tile, values: &mut Values) {
     let Tiling { read, write, widths, .. } = tile.tiling;
-    let gathers_bytes = widths.write == VECTOR_BYTES && read.order[0] != write.order[0];
+    let most = match widths.write {
+        VECTOR_BYTES if read.order[0] != write.order[0] => BYTE_GROUP,
+        width if widths.write_size == 1 && width == VECTOR_BYTES / 2 => HALF_BYTE_GROUP,
+        _ => GROUP,
+    };
     // Groups are whole sectors, so that no warp writes part of one.
     let (sectors, per_sector) = (tile.sectors_per_write(), widths.sector() / widths.write);
-    let groups = (sectors * per_sector)
-        .div_ceil(if gathers_bytes { BYTE_GROUP } else { GROUP })
-        .min(sectors);
+    let groups = (sectors * per_sector).div_ceil(most).min(sectors);
     let group = sectors.div_ceil(groups) * per_sector;
     values.scalar(tile.volume(tile.write.axes));
-    values.divisor(U32, group);
-    values.divisor(U32, tile.write.rows);
+    values.small_divisor(group);
+    values.small_divisor(tile.write.rows);
     values.scalar(groups * tile.write.rows * group);
 }

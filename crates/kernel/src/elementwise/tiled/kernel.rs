@@ -21,7 +21,6 @@ use crate::{
 
 /// This block's tile, as one side sees it.
 struct Runs<'k> {
-    origin: Value<'k>,
     len: Value<'k>,
     /// Whether no tile comes before it along its runs, and whether they reach the end.
     is_first: Value<'k>,
@@ -44,19 +43,18 @@ impl<'k> Runs<'k> {
         let remaining = Layout::declare(k, index, grid_rank);
         let (whole_len, remaining) = (remaining.offset, remaining.at(tile));
         Self {
-            origin,
             len: full_len.min(remaining).cast(U32),
             is_first: remaining.eq(whole_len),
             is_last: remaining.le(full_len),
             rows: k.scalar(index).min(at_tile()).cast(U32),
-            row_axes: Axes::declare(k, U32, rank),
-            row_layout: Layout::declare(k, index, rank),
+            row_axes: Axes::declare_small(k, rank),
+            row_layout: Layout::declare_strides(origin, rank),
         }
     }
 
     /// The position of the row with these coordinates.
     fn start(&self, row: &[Value<'k>]) -> Value<'k> {
-        self.row_layout.at(row) + self.origin
+        self.row_layout.at(row)
     }
 }
 
@@ -79,6 +77,7 @@ struct Block<'k, 'p> {
     k: &'k Builder,
     widths: Widths,
     ragged: bool,
+    periodic: bool,
     input: Array<'k>,
     output: Array<'k>,
     staged: Array<'k>,
@@ -105,35 +104,39 @@ impl Tiled {
         operands: &Operands<'k>,
         index: DType,
     ) {
+        k.spend_registers();
         let (number, tiles) = (block_index(k, index), k.scalar(index));
         let tile = Axes::declare(k, index, self.grid_rank).coordinates(number);
         let input = operands.inputs[0];
+        let read = Runs::declare(k, index, &tile, self.grid_rank, self.read_rows_rank);
+        let (origin, zero) = (read.row_layout.offset.cast(U32), k.constant(U32, 0));
         let block = Block {
             k,
             widths: self.widths,
             ragged: self.ragged,
+            periodic: self.periodic,
             input,
             output: operands.output,
             staged: k
                 .shared(input.dtype(), (capacity(self.ragged) + SKEW_VECTORS) * self.widths.read),
-            read: Runs::declare(k, index, &tile, self.grid_rank, self.read_rows_rank),
+            read,
             write: Runs::declare(k, index, &tile, self.grid_rank, self.write_rows_rank),
             read_step: k.scalar(index),
-            vectors_per_read: Divisor::declare(k, U32),
+            vectors_per_read: Divisor::declare_small(k),
             places: Places {
-                axes: Axes::declare(k, U32, self.write_run_rank),
-                row: Layout::declare(k, U32, self.write_run_rank),
-                row_start: Layout::declare(k, U32, self.write_run_rank),
-                in_row: Layout::declare(k, U32, self.write_run_rank),
+                axes: Axes::declare_small(k, self.write_run_rank),
+                row: Layout::declare_strides(zero, self.write_run_rank),
+                row_start: Layout::declare_strides(origin, self.write_run_rank),
+                in_row: Layout::declare_strides(zero, self.write_run_rank),
                 table: Table::declare(k, self.widths.write, self.ragged),
                 table_len: k.scalar(U32),
-                period: Divisor::declare(k, U32),
+                period: Divisor::declare_small(k),
                 shift_per_period: k.scalar(U32),
-                of_write_row: Layout::declare(k, U32, self.write_rows_rank),
+                of_write_row: Layout::declare_strides(zero, self.write_rows_rank),
             },
             own_len: k.scalar(U32),
-            group: Divisor::declare(k, U32),
-            full_write_rows: Divisor::declare(k, U32),
+            group: Divisor::declare_small(k),
+            full_write_rows: Divisor::declare_small(k),
             write_slots: k.scalar(U32),
             function: Function::declare(k, program),
         };
@@ -149,37 +152,51 @@ impl Tiled {
 }
 
 impl<'k> Block<'k, '_> {
-    /// Where a read row's first vector is staged, in vectors.
+    /// The vectors by which a read row is staged later than the rows before it would put it.
     ///
-    /// Neighbouring threads gather from rows a vector's width apart. The skew makes that an odd
-    /// number of vectors, which spreads them over the banks.
-    fn staged_row(&self, row: Value<'k>) -> Value<'k> {
-        row * self.vectors_per_read.value + (row >> self.widths.write.ilog2())
+    /// Neighbouring threads gather from rows at a fixed, even distance, which would crowd them into
+    /// the same banks.
+    fn skew(&self, row: Value<'k>) -> Value<'k> {
+        (row >> self.widths.skew_rows().ilog2()).min(SKEW_VECTORS)
     }
 
     /// Copies the tile to shared memory, and fills the table while the loads are in flight.
     fn stage(&self) {
         let Self { k, read, .. } = self;
-        let width = self.widths.read;
-        let carrier = if width == 1 { self.input.dtype().bits() } else { U32 };
-        let lanes = width * self.input.dtype().size() / carrier.size();
-        let load = |step: usize| {
-            let (row, vector) = self.vectors_per_read.div_rem(k.thread_id(0) + step * THREADS);
-            // A slot outside the tile loads the nearest vector inside, which spares a branch.
-            let start = read.start(&read.row_axes.coordinates(row.min(read.rows - 1)));
-            let last = ((start.cast(U32) & (width - 1)) + read.len - 1) >> width.ilog2();
-            let nearest = vector.min(last).cast(start.dtype());
-            let source = match width {
-                1 => nearest * self.read_step + start,
-                _ => ((start >> width.ilog2()) + nearest) * lanes,
-            };
-            let data = self.input.view(carrier).load_vector(source, lanes);
-            (row.lt(read.rows), (self.staged_row(row) + vector) * lanes, data)
+        let (width, bits) = (self.widths.read, self.input.dtype().bits());
+        let (input, staged) = (self.input.view(bits), self.staged.view(bits));
+        // Each of this thread's vectors: its row, how far along that it is, and where it goes.
+        let slots = (0..capacity(self.ragged) / THREADS).map(|step| {
+            let slot = k.thread_id(0) + step * THREADS;
+            let (row, vector) = self.vectors_per_read.div_rem(slot);
+            (row, vector * width, (slot + self.skew(row)) * width)
+        });
+        let start = |row| read.start(&read.row_axes.coordinates(row));
+        let source = |start: Value<'k>, along: Value<'k>| match (width, along.cast(start.dtype())) {
+            (1, along) => along * self.read_step + start,
+            (_, along) => (start + along) & !k.constant(start.dtype(), width - 1),
         };
-        let loaded: Vec<_> = (0..capacity(self.ragged) / THREADS).map(load).collect();
+        // Wider elements, and aligned tiles, are faster through registers.
+        if self.ragged && self.widths.are_crowded() {
+            for (row, along, place) in slots {
+                let start = start(row);
+                let end = (start.cast(U32) & (width - 1)) + read.len;
+                k.when(row.lt(read.rows) & along.lt(end), || {
+                    staged.stage_vector(place, input, source(start, along), width);
+                });
+            }
+            return self.fill_table();
+        }
+        // A slot outside the tile loads the nearest vector inside, which spares a branch. It is
+        // stored too, or the compiler would delay each load until its store.
+        let load = |(row, along, place): (Value<'k>, Value<'k>, Value<'k>)| {
+            let nearest = source(start(row.min(read.rows - 1)), along.min(read.len - 1));
+            (place, input.load_vector(nearest, width))
+        };
+        let loaded: Vec<_> = slots.map(load).collect();
         self.fill_table();
-        for (inside, place, data) in loaded {
-            k.when(inside, || self.staged.view(carrier).store_vector(place, &data));
+        for (place, data) in loaded {
+            staged.store_vector(place, &data);
         }
     }
 
@@ -188,9 +205,10 @@ impl<'k> Block<'k, '_> {
         let width = self.widths.read;
         k.repeat(k.thread_id(0), places.table_len, THREADS, |element| {
             let at = places.axes.coordinates(element);
-            let lead = (places.row_start.at(&at) + self.read.origin.cast(U32)) & (width - 1);
-            let place = self.staged_row(places.row.at(&at)) * width + lead + places.in_row.at(&at);
-            places.table.store(element, place);
+            let lead = places.row_start.at(&at) & (width - 1);
+            let row = places.row.at(&at);
+            let staged_row = (row * self.vectors_per_read.value + self.skew(row)) * width;
+            places.table.store(element, staged_row + lead + places.in_row.at(&at));
         });
     }
 
@@ -239,8 +257,11 @@ impl<'k> Block<'k, '_> {
     /// Gathers, computes and stores `len` elements from `first` on, in the run at `start`.
     fn write_piece(&self, row: &[Value<'k>], start: Value<'k>, first: Value<'k>, len: usize) {
         let places = &self.places;
-        let (periods, entry) = places.period.div_rem(first);
-        let base = periods * places.shift_per_period + places.of_write_row.at(row);
+        let (mut entry, mut base) = (first, places.of_write_row.at(row));
+        if self.periodic {
+            let (periods, in_period) = places.period.div_rem(first);
+            (entry, base) = (in_period, periods * places.shift_per_period + base);
+        }
         let compute = |place: Value<'k>| self.function.apply(|_| self.staged.load(place + base));
         let lanes: Vec<_> = places.table.load(entry, len).into_iter().map(compute).collect();
         self.output.store_vector(start + first.cast(start.dtype()), &lanes);

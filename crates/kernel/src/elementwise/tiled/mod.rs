@@ -18,9 +18,8 @@ use super::{VECTOR_BYTES, evaluate::affordable_copies, indexing::Values};
 
 /// The bytes from which an inner axis that both sides share is better copied directly.
 const LONG_ROW: usize = 256;
+const LONG_BYTE_ROW: usize = 1024;
 const LONG_ALIGNED_ROW: usize = 128;
-/// Along a longer unaligned run of bytes, full vectors crowd a warp's gathers into too few banks.
-const LONG_BYTE_RUN: usize = 256;
 /// What memory writes as one.
 const SECTOR_BYTES: usize = 32;
 
@@ -30,6 +29,8 @@ pub struct Tiled {
     widths: Widths,
     /// Whether written runs may start or end inside a sector.
     ragged: bool,
+    /// Whether the table of places covers only one period of a written run.
+    periodic: bool,
     grid_rank: usize,
     read_rows_rank: usize,
     write_rows_rank: usize,
@@ -50,6 +51,16 @@ impl Widths {
     fn sector(self) -> usize {
         SECTOR_BYTES / self.write_size
     }
+
+    /// The read rows after which the skew across banks grows by one vector.
+    fn skew_rows(self) -> usize {
+        if self.write_size == 1 { VECTOR_BYTES } else { self.write }
+    }
+
+    /// Whether both sides have so many elements to a vector that shared memory sets the pace.
+    fn are_crowded(self) -> bool {
+        self.read >= VECTOR_BYTES / 2 && self.write_size <= 2
+    }
 }
 
 impl Tiled {
@@ -66,7 +77,7 @@ impl Tiled {
         let (write, read) = (Side::new(walk, 0), Side::new(walk, 1));
         let (read_size, write_size) =
             (program.input_dtype(0).size(), program.output_dtype().size());
-        if !pays(walk, &read, &write, read_size) {
+        if !pays(walk, &read, &write, read_size, write_size) {
             return None;
         }
         let widths = Widths {
@@ -76,7 +87,8 @@ impl Tiled {
         };
         let tiling = Tiling { shape: &walk.shape, read, write, widths };
         let tile = search::cheapest(&tiling)?;
-        if widths.write == VECTOR_BYTES && !tile.write.aligned && tile.write.len > LONG_BYTE_RUN {
+        // Along unaligned runs of bytes, full vectors crowd a warp's gathers into too few banks.
+        if widths.write == VECTOR_BYTES && !tile.write.aligned {
             let narrower =
                 Tiling { widths: Widths { write: widths.write / 2, ..widths }, ..tiling.clone() };
             return Some(encode::encode(
@@ -90,7 +102,7 @@ impl Tiled {
 }
 
 /// Whether a direct kernel would read the input in pieces too small to be fast.
-fn pays(walk: &Walk, read: &Side, write: &Side, size: usize) -> bool {
+fn pays(walk: &Walk, read: &Side, write: &Side, size: usize, write_size: usize) -> bool {
     let inner = write.order[0];
     let strides = &read.operand.strides;
     if write.step() != 1 || strides[inner] == 0 {
@@ -102,8 +114,11 @@ fn pays(walk: &Walk, read: &Side, write: &Side, size: usize) -> bool {
     let bits = strides[..inner]
         .iter()
         .fold(walk.shape[inner] | read.operand.offset, |bits, &s| bits | s as usize);
-    let long_enough =
-        if bits.is_multiple_of(VECTOR_BYTES / size) { LONG_ALIGNED_ROW } else { LONG_ROW };
+    let long_enough = match (size, write_size) {
+        _ if bits.is_multiple_of(VECTOR_BYTES / size) => LONG_ALIGNED_ROW,
+        (1, 1) => LONG_BYTE_ROW,
+        _ => LONG_ROW,
+    };
     walk.shape[inner] * size < long_enough
         && read.order[1] != write.order[1]
         && strides[write.order[1]] != 0

@@ -20,7 +20,7 @@ use crate::elementwise::THREADS;
 pub const SKEW_VECTORS: usize = 64;
 /// The vectors that each thread loads. Unaligned tiles lose some to their margins, and so get more.
 const ALIGNED_LOADS: usize = 4;
-const RAGGED_LOADS: usize = 6;
+const RAGGED_LOADS: usize = 8;
 /// The bytes from which a run of whole axes is cheaper with two ragged ends than with a halo.
 const LONG_RUN: usize = 512;
 
@@ -130,12 +130,9 @@ impl<'t> Tile<'t> {
 
     /// The elements by which a read run is too long for shared memory.
     pub fn excess(&self) -> usize {
-        let (widths, rows, capacity) =
-            (self.tiling.widths, self.read.rows, capacity(!self.write.aligned));
-        let vectors = (capacity + SKEW_VECTORS).saturating_sub(rows / widths.write).min(capacity);
-        let room = vectors / rows;
+        let room = capacity(!self.write.aligned) / self.read.rows;
         let unusable = usize::from(self.needs_odd_pitch() && room.is_multiple_of(2));
-        self.reach().saturating_sub(room.saturating_sub(unusable) * widths.read)
+        self.reach().saturating_sub(room.saturating_sub(unusable) * self.tiling.widths.read)
     }
 
     /// How far a read run can end from the start of its first vector.
