@@ -1,4 +1,4 @@
-//! The benchmark's cases. Each walks through memory much larger than the caches, times to
+//! The benchmark's shared state, and its cases for buffers. Each walks through memory much larger than the caches, times to
 //! completion, and then checks the bytes.
 
 use std::{hint::black_box, ops::Range, sync::Arc, time::Duration};
@@ -106,7 +106,9 @@ impl Bench {
         self.small_during_large(small, large)?;
         self.allocate(MIB)?;
         [small, large].into_iter().try_for_each(|bytes| self.awaited(bytes))?;
-        self.run_tensor_cases()?;
+        self.run_compute_cases()?;
+        self.upload_views()?;
+        self.frames()?;
         let device = self.stream.device();
         Ok(Report { title: format!("{device}: {}", device.info().name), rows: self.rows })
     }

@@ -1,11 +1,12 @@
 //! `tensorlift bench`
 
+mod array_cases;
 mod cases;
+mod compute_cases;
 mod cpu;
 mod cuda;
 mod peer;
 mod report;
-mod tensor_cases;
 mod timing;
 
 use anyhow::{Result, ensure};
