@@ -87,11 +87,11 @@ def gpu_permutation(shape: list[int], axes: list[int], dtype: str) -> None:
 
     def rate(once: Callable[[], object], finish: Callable[[Any], object]) -> str:
         def work(_run: int) -> None:
-            for _ in range(9):
+            for _ in range(49):
                 once()
             finish(once())
 
-        return f"{20 * x.nbytes / 1e9 / seconds(work):.0f}"
+        return f"{100 * x.nbytes / 1e9 / seconds(work):.0f}"
 
     inductor = rate(lambda: compiled(x), lambda _: torch.cuda.synchronize())
     xla = rate(lambda: jitted(on_xla), jax.block_until_ready)

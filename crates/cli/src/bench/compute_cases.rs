@@ -73,8 +73,8 @@ impl Bench {
         mut ndarray: HostWork<'_>,
     ) -> Result<()> {
         let (from, to) = (self.random_buffer::<u8>(bytes / 2)?, self.stream.zeros(bytes / 2)?);
-        // Several in a row keep a GPU's launch latency out of the figure.
-        let times = if self.is_cpu() { 1 } else { 10 };
+        // Several in a row keep the latency of launching and of waking out of the figure.
+        let times = if self.is_cpu() { 1 } else { 50 };
         let timings = contest(Rhythm::BackToBack, |who| {
             match (who, &mut ndarray) {
                 (Who::Tensorlift, _) => (0..times).try_for_each(|_| ours())?,

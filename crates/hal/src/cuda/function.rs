@@ -11,10 +11,14 @@ use cudarc::driver::sys::{
 };
 use smallvec::SmallVec;
 use tensorlift_core::chores;
-use tensorlift_kernel::{Param, ptx};
+use tensorlift_kernel::ptx;
 
 use super::{context::Context, describe, gate, library::call, nvrtc};
 use crate::{Argument, ErrorKind, Function, KernelSource, LaunchSpec, Result};
+
+/// The keys of `cuLaunchKernel`'s `extra` list, which takes all of the arguments as one block.
+const BUFFER_POINTER: usize = 1;
+const BUFFER_SIZE: usize = 2;
 
 const LOG_BYTES: usize = 16 << 10;
 
@@ -68,8 +72,8 @@ pub(super) struct CudaFunction {
     context: Arc<Context>,
     module: Option<Module>,
     raw: CUfunction,
-    /// How many arguments each parameter takes. `None` if each takes one.
-    counts: Option<Vec<usize>>,
+    /// Whether its parameters are known to lie in consecutive slots of eight bytes.
+    packed: bool,
     max_threads: u32,
 }
 
@@ -85,21 +89,16 @@ pub(super) fn c_string(text: &str) -> Result<CString> {
 impl CudaFunction {
     pub fn compile(context: &Arc<Context>, source: KernelSource<'_>) -> Result<Self> {
         let capability = describe::capability(context.device)?;
-        let (text, entry, counts) = match source {
+        let (text, entry) = match source {
             KernelSource::Kernel(kernel) => {
-                let count =
-                    |&(Param::Buffer { count, .. } | Param::Scalar { count, .. }): &Param| count;
-                (
-                    c_string(&ptx::print(kernel, capability))?,
-                    ptx::ENTRY,
-                    Some(kernel.params().iter().map(count).collect()),
-                )
+                (c_string(&ptx::print(kernel, capability))?, ptx::ENTRY)
             }
-            KernelSource::Ptx { text, entry } => (c_string(text)?, entry, None),
+            KernelSource::Ptx { text, entry } => (c_string(text)?, entry),
             KernelSource::CudaC { text, entry } => {
-                (nvrtc::compile(&c_string(text)?, capability)?, entry, None)
+                (nvrtc::compile(&c_string(text)?, capability)?, entry)
             }
         };
+        let packed = matches!(source, KernelSource::Kernel(_));
         let _entered = context.enter()?;
         let module = gate::when_all_open(|| Module::load(context, &text))?;
         let (handle, name) = (module.raw, c_string(entry)?);
@@ -107,7 +106,7 @@ impl CudaFunction {
             context: context.clone(),
             module: Some(module),
             raw: ptr::null_mut(),
-            counts,
+            packed,
             max_threads: 0,
         };
         let most_shared = describe::attribute(
@@ -152,30 +151,28 @@ impl CudaFunction {
             Argument::Scalar(bits) => bits,
         };
         let mut slots: SmallVec<[u64; 32]> = launch.arguments.iter().map(slot).collect();
-        let (first, len) = (slots.as_mut_ptr(), slots.len());
-        let mut parameters = SmallVec::<[*mut c_void; 32]>::new();
-        let mut at = 0;
-        while at < len {
-            let count = self.counts.as_ref().map_or(1, |counts| counts[parameters.len()]);
-            parameters.push(first.wrapping_add(at).cast());
-            at += count;
-        }
+        let mut bytes = size_of_val(&slots[..]);
+        let mut list = SmallVec::<[*mut c_void; 8]>::new();
+        let (parameters, extra) = if self.packed && bytes > 0 {
+            let key = ptr::without_provenance_mut;
+            list.extend_from_slice(&[
+                key(BUFFER_POINTER),
+                slots.as_mut_ptr().cast(),
+                key(BUFFER_SIZE),
+                (&raw mut bytes).cast(),
+                ptr::null_mut(),
+            ]);
+            (ptr::null_mut(), list.as_mut_ptr())
+        } else {
+            list.extend(slots.iter_mut().map(|slot| ptr::from_mut(slot).cast()));
+            (list.as_mut_ptr(), ptr::null_mut())
+        };
         let ([gx, gy, gz], [bx, by, bz]) = (launch.size.grid, launch.size.block);
         let shared = u32::try_from(launch.shared_bytes).unwrap_or(u32::MAX);
         // SAFETY: the caller vouches for the kernel and its arguments, which the driver copies now.
         unsafe {
             call!(cuLaunchKernel(
-                self.raw,
-                gx,
-                gy,
-                gz,
-                bx,
-                by,
-                bz,
-                shared,
-                stream,
-                parameters.as_mut_ptr(),
-                ptr::null_mut()
+                self.raw, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra
             ))
         }
     }
