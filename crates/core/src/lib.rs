@@ -1,4 +1,4 @@
-//! The parts of tensorlift that need no device: errors, host threads and host copies.
+//! The parts of tensorlift that need no device: errors, dtypes, layouts, and the host's loops and threads.
 //!
 //! Applications use the `tensorlift` crate, which re-exports what they need from here.
 

@@ -23,7 +23,8 @@ use crate::{
 ///
 /// A row is everything at one index of the first axis, and a negative index counts from the end.
 /// The work is queued at the call. Its result says whether every index was in range: a row whose
-/// index was not is skipped, and gathered as zeros.
+/// index was not is skipped, and gathered as zeros. Later work on the stream starts once the host
+/// has seen that result.
 impl<K: TensorKind> Tensor<K> {
     /// The rows at `indices`, in a new tensor whose shape is that of `indices` followed by a row's.
     pub fn gather_rows<L: TensorKind>(&self, indices: &Tensor<L>) -> Pending<'static, Self> {
