@@ -3,7 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use std::{marker::PhantomData, ptr};
+use std::{marker::PhantomData, ops::Range, ptr};
 
 use crate::{crew, pages};
 
@@ -73,8 +73,15 @@ impl Drop for Writer {
 }
 
 /// The size of the pieces in which threads share a copy of `bytes`.
-pub fn piece_size(bytes: usize) -> usize {
+pub(crate) fn piece_size(bytes: usize) -> usize {
     if bytes >= LARGE { pages::HUGE } else { 128 << 10 }
+}
+
+/// Cuts the copying of `range` into pieces, and shares them among up to `threads` threads if that pays.
+pub fn share_out(threads: usize, range: Range<usize>, copy: impl Fn(Range<usize>) + Sync) {
+    let step = piece_size(range.len());
+    let threads = if range.len() > 2 * step { threads } else { 1 };
+    crew::for_each(threads, crew::pieces(range, step), copy);
 }
 
 /// Copies `len` bytes, on all cores if that pays.
@@ -83,8 +90,7 @@ pub fn piece_size(bytes: usize) -> usize {
 /// As for [`ptr::copy_nonoverlapping`], and the source must be initialised.
 pub unsafe fn copy_in_parallel(from: *const u8, to: *mut u8, len: usize) {
     let (from, to) = (from.expose_provenance(), to.expose_provenance());
-    let threads = if len > 2 * piece_size(len) { crew::cores() } else { 1 };
-    crew::for_each(threads, crew::pieces(to..to + len, piece_size(len)), |piece| {
+    share_out(crew::cores(), to..to + len, |piece| {
         let from = ptr::with_exposed_provenance(from + (piece.start - to));
         let writer = Writer::new(Stores::for_size(len));
         // SAFETY: the caller vouches for both ranges, and pieces do not overlap.

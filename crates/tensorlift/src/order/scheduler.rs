@@ -20,7 +20,7 @@ use super::{
     timeline::Timeline,
 };
 
-use crate::memory::Region;
+use crate::{memory::Region, pending::Pace};
 
 /// Commands that may wait on the host before their producer has to.
 const MAX_WAITING: usize = 1024;
@@ -129,8 +129,16 @@ impl Scheduler {
         }
     }
 
+    /// Lets a caller who may block issue what stands before `end`, which saves waking a thread for
+    /// it and being woken by that thread.
+    pub fn help_until(self: &Arc<Self>, end: &Mark, pace: Pace) {
+        if pace.may_block() && !end.passed() {
+            self.issue_through(end.number);
+        }
+    }
+
     /// Issues the waiting commands up to `mark` on this thread, unless another has begun to.
-    pub fn issue_through(self: &Arc<Self>, mark: u64) {
+    fn issue_through(self: &Arc<Self>, mark: u64) {
         let mut state = self.state.lock();
         if state.turn_taken {
             return;

@@ -142,9 +142,7 @@ impl<K: TensorKind> Tensor<K> {
         let (end, scheduler, outcome) =
             (self.stream.enqueue(check), self.stream.scheduler.clone(), outcome.clone());
         Ok(Pending::new(origin, move |pace| {
-            if pace.may_block() {
-                scheduler.issue_through(end.number);
-            }
+            scheduler.help_until(&end, pace);
             Step::after(&end, || outcome.check_at(&end))
         }))
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use tensorlift_core::{
-    Result, crew,
+    Result,
     host_copy::{self, Stores},
 };
 
@@ -67,14 +67,8 @@ impl Direct {
             match self.try_copy(link, range.clone()) {
                 Ok(Ok(())) => {
                     (self.next, self.waits) = (range.end, 0);
-                    match start.map(|start| start.elapsed()) {
-                        Some(time) if time < ROUND_TIME / 2 && range.len() == self.round => {
-                            self.round *= 2
-                        }
-                        Some(time) if time > ROUND_TIME => {
-                            self.round = (self.round / 2).max(first_round(link))
-                        }
-                        _ => {}
+                    if let Some(start) = start {
+                        self.resize_round(link, range.len(), start.elapsed());
                     }
                     self.waiting_for = link.after(&range).filter(|_| self.may_wait);
                 }
@@ -85,6 +79,14 @@ impl Direct {
             if self.next < link.len() && pace.is_over() {
                 return Some(Step::Yield);
             }
+        }
+    }
+
+    fn resize_round(&mut self, link: &Link<'_>, copied: usize, time: Duration) {
+        if time > ROUND_TIME {
+            self.round = (self.round / 2).max(first_round(link));
+        } else if time < ROUND_TIME / 2 && copied == self.round {
+            self.round *= 2;
         }
     }
 
@@ -121,9 +123,7 @@ impl Direct {
 /// The regions must be ordered for this access.
 fn copy(link: &Link<'_>, range: Range<usize>) -> Result<()> {
     let stores = Stores::for_size(link.len());
-    let step = host_copy::piece_size(range.len());
-    let threads = if range.len() > 2 * step { link.threads() } else { 1 };
-    crew::for_each(threads, crew::pieces(range, step), |piece| {
+    host_copy::share_out(link.threads(), range, |piece| {
         for part in
             link.regions.overlapping(piece.clone()).take_while(|_| link.outcome.check().is_ok())
         {

@@ -13,7 +13,7 @@ use super::{
 use crate::{Device, memory::Region, order::Work};
 
 /// How much of a copy between devices is on the host at once.
-const RELAY_BYTES: usize = 16 << 20;
+const BOUNCE_BYTES: usize = 16 << 20;
 
 /// Runs a whole transfer that has not begun. All of its work has ended when this returns.
 pub(super) fn run(device: &Device, origin: Origin, ends: Ends<'_>) -> Result<()> {
@@ -25,6 +25,11 @@ pub(super) fn run(device: &Device, origin: Origin, ends: Ends<'_>) -> Result<()>
     })?
 }
 
+fn exchange(region: Region, host: HostSide<'_>, origin: Origin) -> Result<()> {
+    let device = region.device().clone();
+    run(&device, origin, Ends::plain(host, Spans::one(region.len(), region)))
+}
+
 /// Work that fails with `error` unless `word`, four bytes, is zero.
 ///
 /// # Safety
@@ -33,12 +38,8 @@ pub(crate) unsafe fn expect_zero(word: &Region, origin: Origin, error: ErrorKind
     // SAFETY: only the job uses this.
     let word = unsafe { word.unowned() };
     Work::Job(Box::new(move || {
-        let (device, mut value) = (word.device().clone(), [0u32]);
-        run(
-            &device,
-            origin,
-            Ends::plain(HostSide::sink(&mut value), Spans::one(word.len(), word)),
-        )?;
+        let mut value = [0u32];
+        exchange(word, HostSide::sink(&mut value), origin)?;
         if value == [0] { Ok(()) } else { Err(origin.error(error)) }
     }))
 }
@@ -50,11 +51,8 @@ pub(crate) unsafe fn expect_zero(word: &Region, origin: Origin, error: ErrorKind
 pub(crate) unsafe fn through_host(from: &Region, to: &Region, origin: Origin) -> Work {
     // SAFETY: only the job uses these.
     let (from, to) = unsafe { (from.unowned(), to.unowned()) };
-    let exchange = move |region: Region, host: HostSide<'_>| {
-        let device = region.device().clone();
-        run(&device, origin, Ends::plain(host, Spans::one(region.len(), region)))
-    };
     Work::Job(Box::new(move || {
+        let exchange = |region, host: HostSide<'_>| exchange(region, host, origin);
         let len = from.len();
         match (from.pointer(), to.pointer()) {
             // SAFETY: the region is initialised, and declared as read.
@@ -68,14 +66,14 @@ pub(crate) unsafe fn through_host(from: &Region, to: &Region, origin: Origin) ->
                 HostSide::sink(unsafe { slice::from_raw_parts_mut(first.as_ptr(), len) }),
             ),
             (None, None) => {
-                let size = len.min(RELAY_BYTES);
-                let mut relay = bytemuck::try_zeroed_vec::<u8>(size).map_err(|()| {
+                let size = len.min(BOUNCE_BYTES);
+                let mut bounce = bytemuck::try_zeroed_vec::<u8>(size).map_err(|()| {
                     origin.error(ErrorKind::OutOfMemory { requested: size, available: None })
                 })?;
-                tensorlift_core::crew::pieces(0..len, RELAY_BYTES).try_for_each(|piece| {
-                    let relay = &mut relay[..piece.len()];
-                    exchange(from.slice(piece.clone()), HostSide::sink(relay))?;
-                    exchange(to.slice(piece), HostSide::source(relay))
+                tensorlift_core::crew::pieces(0..len, BOUNCE_BYTES).try_for_each(|piece| {
+                    let bounce = &mut bounce[..piece.len()];
+                    exchange(from.slice(piece.clone()), HostSide::sink(bounce))?;
+                    exchange(to.slice(piece), HostSide::source(bounce))
                 })
             }
         }

@@ -114,10 +114,7 @@ pub(super) unsafe fn submit<M: Send + 'static>(
 
     let mut submission = Submission { memory: Some(memory), bytes, end, scheduler };
     Pending::new(origin, move |pace| {
-        if pace.may_block() && !submission.end.passed() {
-            // Doing the work here saves waking a thread for it, and being woken by it.
-            submission.scheduler.issue_through(submission.end.number);
-        }
+        submission.scheduler.help_until(&submission.end, pace);
         if let Some(early) = early.as_ref().filter(|early| !early.passed()) {
             return Step::Wait(Blocker::Mark(early.clone()));
         }
